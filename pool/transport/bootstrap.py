@@ -17,6 +17,7 @@ from pool.transport.login import new_marker
 
 # Runs one line from stdin, read unbuffered. Files in the working folder must not shadow modules.
 PYTHON_ARGUMENTS = (
+    "-S",
     "-c",
     "import io,sys;sys.path[:]=filter(None,sys.path);exec(io.FileIO(0,closefd=False).readline())",
 )

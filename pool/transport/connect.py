@@ -10,7 +10,7 @@ from pool.transport.bootstrap import PYTHON_ARGUMENTS, start_agent
 from pool.transport.channel import Channel, spawn
 from pool.transport.diagnosis import quoted
 from pool.transport.link import Access, AgentSettings, Link, LinkError
-from pool.transport.login import log_in
+from pool.transport.login import load_asyncssh, log_in
 from pool.transport.route import find_route
 
 START_TIMEOUT_S = 60
@@ -47,6 +47,8 @@ async def connect(
 async def start_command(node: Node, access: Access, command: Sequence[str]) -> Channel:
     """Start a command at the node's `ssh`, or here if it has none."""
     if node.ssh:
+        if node.ssh_client != "openssh":
+            load_asyncssh()
         return await log_in(await find_route(node, access), command)
     names = _INHERITED if node.is_local else _INHERITED + _INHERITED_BY_LAUNCHERS
     env = {name: access.env[name] for name in names if name in access.env}

@@ -5,6 +5,7 @@ import contextlib
 import fnmatch
 import os
 import socket
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -34,7 +35,8 @@ async def open_channel(route: Route, host_keys: list[str], command: str) -> Chan
         return None
     try:
         options = _options(route, host_keys, keys, agent)
-        connection = await asyncssh.connect(sock=await _dial(route), **options)
+        sock = await _dial(route)
+        connection = await asyncssh.connect(sock=sock, **options)
     except asyncssh.PermissionDenied:
         # Servers lock out an address after a few failures, so no second try without a new hope.
         if has_every_key and not await _has_kerberos_ticket(route):
@@ -45,6 +47,7 @@ async def open_channel(route: Route, host_keys: list[str], command: str) -> Chan
         return None
     with contextlib.ExitStack() as unless_started, contextlib.suppress(asyncssh.Error):
         unless_started.callback(connection.abort)
+        asyncio.get_running_loop().call_soon(_acknowledge_at_once, sock)
         stdin, stdout, stderr = await connection.open_session(
             command, encoding=None, env=_session_env(route), request_pty=False, window=16 << 20
         )
@@ -52,6 +55,13 @@ async def open_channel(route: Route, host_keys: list[str], command: str) -> Chan
         streams = _Writer(stdin), _Reader(stdout), _Reader(stderr)
         return Channel("asyncssh", *streams, connection.abort)
     return None
+
+
+def _acknowledge_at_once(sock: socket.socket) -> None:
+    """sshd holds a new session back until its earlier packets are acknowledged: 40 ms, normally."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 async def _dial(route: Route) -> socket.socket:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pool.agent import wire
@@ -26,6 +26,8 @@ class Access:
 
     sockets: Path  # A private folder with a short path.
     env: dict[str, str]  # The latest caller's: SSH_AUTH_SOCK, PATH, HOME, POOL_SSH_CONFIG ...
+    ssh_defaults: dict[str, list[str]] = field(default_factory=dict)  # Asked for once.
+    asking_defaults: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class LinkError(PoolError):

@@ -6,9 +6,12 @@ including every verdict on a doubtful host key, is left to the system ssh.
 """
 
 import asyncio
+import functools
 import importlib
 import os
 import random
+import sys
+import threading
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
@@ -40,6 +43,17 @@ _needs_system_ssh: set[str] = set()
 
 def new_marker() -> str:
     return f"pool-{os.urandom(8).hex()}"
+
+
+@functools.cache
+def load_asyncssh() -> threading.Thread:
+    """In a thread, since it takes a tenth of a second in which routes can be looked up."""
+    # Its optional parts take as long again. X.509 is never used, and UMAC only with old ciphers.
+    for part in ("x509", "umac"):
+        sys.modules.setdefault(f"asyncssh.crypto.{part}", None)  # type: ignore[arg-type]
+    loading = threading.Thread(target=importlib.import_module, args=["pool.transport.inprocess"])
+    loading.start()
+    return loading
 
 
 async def log_in(route: Route, command: Sequence[str]) -> Channel:
@@ -87,8 +101,7 @@ async def _try_login(route: Route, host_keys: list[str], line: str, marker: str)
 
 async def _open(route: Route, host_keys: list[str], line: str) -> Channel:
     if host_keys:
-        # The import takes a quarter of a second, in which other nodes should get on.
-        await asyncio.to_thread(importlib.import_module, "pool.transport.inprocess")
+        await asyncio.to_thread(load_asyncssh().join)
         from pool.transport.inprocess import Denied, open_channel
 
         try:

@@ -41,7 +41,6 @@ _RESET_IF_SET = ("forkafterauthentication", "sessiontype", "stdinnull")
 _LOGINS_AT_ONCE = 5
 _TURN_S = 3.0
 _turns: defaultdict[str, dict[object, float]] = defaultdict(dict)
-_ssh_defaults: Settings = {}
 
 
 @dataclass(frozen=True)
@@ -145,12 +144,17 @@ async def find_route(node: Node, access: Access) -> Route:
     given = {"-F": env.get("POOL_SSH_CONFIG"), "-p": node.port, "-i": node.identity}
     chosen = [word for flag, value in given.items() if value for word in (flag, str(value))]
     destination = re.sub(r"^([^/]*@)?\[(.*)\]$", r"\1\2", node.ssh)
-    resolving = [_resolve(node, [*chosen, "--", destination], env)]
-    if not _ssh_defaults:
-        resolving.append(_resolve(node, ["-F", os.devnull, "any"], env))
-    settings, *defaults = await asyncio.gather(*resolving)
-    _ssh_defaults.update(*defaults)
-    return Route(node, env, chosen, destination, settings, _ssh_defaults)
+    settings, defaults = await asyncio.gather(
+        _resolve(node, [*chosen, "--", destination], env), _ssh_defaults(node, access, env)
+    )
+    return Route(node, env, chosen, destination, settings, defaults)
+
+
+async def _ssh_defaults(node: Node, access: Access, env: Mapping[str, str]) -> Settings:
+    async with access.asking_defaults:
+        if not access.ssh_defaults:
+            access.ssh_defaults = await _resolve(node, ["-F", os.devnull, "any"], env)
+    return access.ssh_defaults
 
 
 async def _resolve(node: Node, arguments: list[str], env: Mapping[str, str]) -> Settings:
