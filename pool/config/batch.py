@@ -1,13 +1,14 @@
 """A batch file: a TOML list of jobs, some after others."""
 
 import graphlib
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, model_validator
-
-from pool.config.tomlfile import Bytes, Seconds, Table, TomlFile, Words, suggest
-from pool.errors import UsageError
+from pool.config.manifest import command_fault
+from pool.config.table import Bytes, Seconds, Table, Words, key
+from pool.config.tomlfile import TomlFile
+from pool.errors import UsageError, suggest
 
 _SYNONYMS = {"inputs": "input", "file": "files", "param": "params", "op": "operator", "jobs": "job"}
 
@@ -15,24 +16,24 @@ _SYNONYMS = {"inputs": "input", "file": "files", "param": "params", "op": "opera
 class _Forgiving(Table):
     """Keys may be spelled as on the command line or as in Python."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _respell(cls, table: Any) -> Any:
-        if not isinstance(table, dict):
-            return table
-        respelled = {_SYNONYMS.get(key, key.replace("-", "_")): v for key, v in table.items()}
-        if len(respelled) < len(table):
+    def spelled_out(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        respelled = {_SYNONYMS.get(k, k.replace("-", "_")): value for k, value in written.items()}
+        if len(respelled) < len(written):
             raise ValueError("one key is given in two spellings. Keep one.")
         return respelled
 
 
+@dataclass(frozen=True, kw_only=True)
 class Step(_Forgiving):
-    name: str | None = Field(default=None, min_length=1)
-    after: Words = Field(default=[])
+    name: str | None = key(None, min_length=1)
+    after: Words = field(default_factory=list)
     operator: str | None = None
     command: Words | None = None
     shell: bool | None = None
-    inputs: Words | None = Field(default=None, validation_alias="input", min_length=1)
+    inputs: Words | None = key(None, "input", min_length=1)
     range: str | list[int] | None = None
     files: dict[str, str] | None = None
     params: dict[str, Any] | None = None
@@ -41,7 +42,7 @@ class Step(_Forgiving):
     chunk: int | None = None
     format: str | None = None
     hidden: bool | None = None
-    output: str | None = Field(default=None, min_length=1)
+    output: str | None = key(None, min_length=1)
     fuse: str | None = None
     force: bool | None = None
     skip_done: bool | None = None
@@ -59,12 +60,16 @@ class Step(_Forgiving):
     no_cache: bool | None = None
 
     def options(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"after", "operator", "command"}, exclude_none=True)
+        others = ("after", "operator", "command")
+        return {
+            k: value for k, value in vars(self).items() if value is not None and k not in others
+        }
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Layout(_Forgiving):
-    defaults: Step = Step()
-    job: list[Step] = Field(min_length=1)
+    defaults: Step = field(default_factory=Step)
+    job: list[Step] = field(metadata={"min_length": 1})
 
 
 class Batch:
@@ -76,25 +81,25 @@ class Batch:
         layout = self.file.validate(_Layout, self.file.data)
         self.steps: dict[str, Step] = {}
         """By name, in the file's order."""
-        for number, own in enumerate(layout.job):
-            step = layout.defaults.model_copy(update=own.model_dump(exclude_unset=True))
+        defaults, tables = self.file.data.get("defaults", {}), self.file.data[self._list]
+        for number, (own, table) in enumerate(zip(layout.job, tables, strict=True)):
+            step = replace(layout.defaults, **own.given_in(table))
             name = step.name or f"{path.stem}-{number + 1}"
             if name in self.steps:
                 raise self.file.error([self._list, number], f"two jobs are named `{name}`.")
-            self.steps[name] = step.model_copy(update={"name": name})
-        for name, step in self.steps.items():
-            self._check(name, step)
+            self.steps[name] = replace(step, name=name)
+        for (name, step), table in zip(self.steps.items(), tables, strict=True):
+            self._check(name, step, {**defaults, **table}.get("command"))
         self._refuse_cycles()
 
     def error(self, name: str, cause: str, *keys: str) -> UsageError:
         number = list(self.steps).index(name)
         return self.file.error([self._list, number, *keys], f"job `{name}`: {cause}")
 
-    def _check(self, name: str, step: Step) -> None:
+    def _check(self, name: str, step: Step, written_command: object) -> None:
         if bool(step.operator) == bool(step.command):
             raise self.error(name, "give either `operator` or `command`.")
-        if step.command and len(step.command) == 1 and " " in step.command[0] and not step.shell:
-            cause = 'write the command as a list, like ["gzip", "-c"], or add shell = true.'
+        if cause := command_fault(written_command, step.shell):
             raise self.error(name, cause, "command")
         if "-" in (step.inputs or []):
             raise self.error(name, "a batch has no stdin. Name a file.", "input")

@@ -8,14 +8,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import tomlkit
 
 from pool.config.nodes import LOCAL, candidate_node, nodes_in, read_nodes_file
-from pool.config.tomlfile import TomlFile, suggest
+from pool.config.tomlfile import TomlFile
 from pool.config.workspace import Workspace
-from pool.errors import NotFound, UsageError
+from pool.errors import NotFound, UsageError, suggest
 
 Tables = dict[str, dict[str, Any]]
 """Each node's keys, by its name."""
@@ -24,7 +25,7 @@ Tables = dict[str, dict[str, Any]]
 def with_defaults(workspace: Workspace, name: str, keys: dict[str, Any]) -> dict[str, Any]:
     """The node as it would be once added, for checking it. Raises what adding it would."""
     added = _with(read_nodes_file(workspace), {name: keys})
-    return nodes_in(added)[name].model_dump(mode="json", exclude_defaults=True)
+    return asdict(nodes_in(added)[name])
 
 
 def add_nodes(workspace: Workspace, tables: Tables) -> None:

@@ -7,18 +7,20 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from pool.config.edit import Tables, add_nodes
 from pool.config.nodes import LOCAL, Settings, candidate_node, nodes_in, read_nodes_file
+from pool.config.table import written_as
 from pool.config.tomlfile import read_text
 from pool.config.workspace import Workspace
 from pool.errors import UsageError
 
 _LOGIN = re.compile(r"(?:@(?P<groups>[^/\s]+)/)?(?:(?P<slots>\d+)\s*/\s*)?(?P<command>.+)")
 _WITH_PORT = re.compile(r"(?P<user>.*@)?(?:\[(?P<six>.+)\]|(?P<host>[^:@]+)):(?P<port>\d+)")
-_NODE_KEYS = {str(field.validation_alias or key) for key, field in Settings.model_fields.items()}
+_NODE_KEYS = set(map(written_as, fields(Settings)))
 
 
 def import_nodes(workspace: Workspace, path: Path) -> tuple[list[str], list[str]]:

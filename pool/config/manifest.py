@@ -1,25 +1,16 @@
 """operator.toml."""
 
-import functools
 import math
-import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
-
 from pool.config.params import Param, typed
-from pool.config.tomlfile import (
-    Bytes,
-    Seconds,
-    Table,
-    TomlFile,
-    Words,
-    parsed_by,
-    read_text,
-    suggest,
-)
-from pool.errors import UsageError
+from pool.config.remembered import understood
+from pool.config.table import Bytes, Rule, Seconds, Table, Words, key
+from pool.config.tomlfile import TomlFile, text_if_any
+from pool.config.workspace import Workspace
+from pool.errors import UsageError, suggest
 
 
 def parse_gpus(value: float | str) -> float | Literal["prefer"]:
@@ -37,35 +28,42 @@ def parse_gpus(value: float | str) -> float | Literal["prefer"]:
     )
 
 
+@dataclass(frozen=True, kw_only=True)
 class Manifest(Table):
     description: str = ""
     kind: Literal["function", "script", "command"] | None = None
-    command: Words | None = Field(default=None, min_length=1)
+    command: Words | None = key(None, min_length=1)
     shell: bool = False
-    requires: Words = Field(default=[])
+    requires: Words = field(default_factory=list)
     params: dict[str, Param] | None = None
-    by_output: dict[str, dict[str, Any]] = Field(default={})
+    by_output: dict[str, dict[str, Any]] = field(default_factory=dict)
     setup_params: Words | None = None
-    outputs: Words = Field(default=[])
+    outputs: Words = field(default_factory=list)
     split: Literal["files", "records", "lines", "whole", "loop"] | None = None
-    chunk: int | None = Field(default=None, ge=1)
+    chunk: int | None = key(None, ge=1)
     fuse: str | None = None
     pure: bool | None = None
-    cpus: int | None = Field(default=None, ge=1)
-    gpus: Annotated[float | Literal["prefer"], parsed_by(parse_gpus)] | None = None
-    memory_bytes: Bytes | None = Field(default=None, validation_alias="memory")
-    timeout_s: Seconds | None = Field(default=None, validation_alias="timeout", gt=0)
-    retries: int | None = Field(default=None, ge=0)
+    cpus: int | None = key(None, ge=1)
+    gpus: Annotated[float | Literal["prefer"], Rule(parse_gpus)] | None = None
+    memory_bytes: Bytes | None = key(None, "memory")
+    timeout_s: Seconds | None = key(None, "timeout", gt=0)
+    retries: int | None = key(None, ge=0)
 
 
-def load_manifest(folder: Path) -> Manifest:
+def load_manifest(folder: Path, workspace: Workspace) -> Manifest:
     path = folder / "operator.toml"
-    return _parse(path, read_text(path) if os.path.lexists(path) else "")
+    text = text_if_any(path)
+    return understood(workspace, path, text, _manifest_in) if text else Manifest()
 
 
-@functools.lru_cache(maxsize=64)
-def _parse(path: Path, text: str) -> Manifest:
-    file = TomlFile(path, text)
+def command_fault(written: object, shell: bool | None) -> str | None:
+    """Only a shell splits a string into words. In a list, a word may hold spaces."""
+    if isinstance(written, str) and " " in written and not shell:
+        return 'write the command as a list, like ["gzip", "-c", "{input}"], or add shell = true.'
+    return None
+
+
+def _manifest_in(file: TomlFile) -> Manifest:
     manifest = file.validate(Manifest, file.data)
     _check_command(file, manifest)
     _check_param_names(file, manifest)
@@ -75,12 +73,8 @@ def _parse(path: Path, text: str) -> Manifest:
 def _check_command(file: TomlFile, manifest: Manifest) -> None:
     if manifest.kind and (manifest.kind == "command") != bool(manifest.command):
         raise file.error(["kind"], 'kind = "command" and command = [...] go together.')
-    written = file.data.get("command")
-    if isinstance(written, str) and " " in written and not manifest.shell:
-        raise file.error(
-            ["command"],
-            'write the command as a list, like ["gzip", "-c", "{input}"], or add shell = true.',
-        )
+    if cause := command_fault(file.data.get("command"), manifest.shell):
+        raise file.error(["command"], cause)
     if manifest.shell and len(manifest.command or []) != 1:
         raise file.error(["shell"], "shell = true takes the command as one string.")
 

@@ -2,11 +2,12 @@
 
 import os
 import re
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
-
-from pool.config.tomlfile import Bytes, Seconds, Table, TomlFile, Words, explain
+from pool.config.remembered import understood
+from pool.config.table import Bytes, Rule, Seconds, Table, Words, key, validate
+from pool.config.tomlfile import TomlFile, text_if_any
 from pool.config.workspace import Workspace
 from pool.errors import UsageError
 
@@ -20,9 +21,29 @@ def _one_line(text: str) -> str:
     return text
 
 
-Line = Annotated[str, AfterValidator(_one_line)]
+def _destination(ssh: str) -> str:
+    ssh = _one_line(ssh).strip()
+    if re.search(r"(^|@|//)-|\s", ssh):
+        raise ValueError(
+            "should be a destination alone, such as me@host, with no options. "
+            "Set `port` and `identity` here, and anything else in ~/.ssh/config."
+        )
+    if address := re.fullmatch(r"([^:]+):(\d+)", ssh):
+        raise ValueError(f'write the port apart: ssh = "{address[1]}", port = {address[2]}.')
+    return ssh
 
 
+def _variables(env: dict[str, str]) -> dict[str, str]:
+    for name, value in env.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ValueError(f"{name!r} cannot be an environment variable.")
+    return env
+
+
+Line = Annotated[str, Rule(_one_line, typed=True)]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Resident(Table):
     """An operator that already lives on the node."""
 
@@ -32,69 +53,47 @@ class Resident(Table):
     kind: Literal["function", "script"] | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
 class Slurm(Table):
     partition: Line | None = None
-    time_s: Seconds | None = Field(default=None, validation_alias="time", ge=60)
-    min: int = Field(default=0, ge=0)
-    max: int = Field(default=1, ge=0)
-    idle_s: Seconds = Field(default=300.0, validation_alias="idle")
-    args: Words = Field(default=[])
+    time_s: Seconds | None = key(None, "time", ge=60)
+    min: int = key(0, ge=0)
+    max: int = key(1, ge=0)
+    idle_s: Seconds = key(300.0, "idle")
+    args: Words = field(default_factory=list)
 
-    @model_validator(mode="after")
-    def _check_limits(self) -> "Slurm":
+    def __post_init__(self) -> None:
         if self.min > self.max:
             raise ValueError(f"min ({self.min}) is more than max ({self.max}).")
-        return self
 
 
+@dataclass(frozen=True, kw_only=True)
 class Settings(Table):
     """The keys of [defaults] and of [nodes.NAME]."""
 
-    ssh: Line | None = None
-    port: int | None = Field(default=None, ge=1, le=65535)
+    ssh: Annotated[str, Rule(_destination, typed=True)] | None = None
+    port: int | None = key(None, ge=1, le=65535)
     identity: Line | None = None
     ssh_client: Literal["auto", "asyncssh", "openssh"] = "auto"
-    slots: int | None = Field(default=None, ge=0, le=65536)
+    slots: int | None = key(None, ge=0, le=65536)
     root: Line | None = None
     python: Line = "python3"
     operators: Words | None = None
-    tags: Words = Field(default=[])
-    env: dict[str, str] = Field(default={})
+    tags: Words = field(default_factory=list)
+    env: Annotated[dict[str, str], Rule(_variables, typed=True)] = field(default_factory=dict)
     env_file: Line | None = None
-    gpus: int | None = Field(default=None, ge=0, le=1024)
-    memory_bytes: Bytes | None = Field(default=None, validation_alias="memory")
-    nice: int = Field(default=0, ge=0, le=19)
-    cache_bytes: Bytes = Field(default=20 << 30, validation_alias="cache_size")
-    price_per_hour: float = Field(default=0.0, ge=0)
+    gpus: int | None = key(None, ge=0, le=1024)
+    memory_bytes: Bytes | None = key(None, "memory")
+    nice: int = key(0, ge=0, le=19)
+    cache_bytes: Bytes = key(20 << 30, "cache_size")
+    price_per_hour: float = key(0.0, ge=0)
     enabled: bool = True
-    lost_after_s: Seconds = Field(default=40.0, validation_alias="lost_after", gt=0)
-    op: dict[str, Resident] = Field(default={})
+    lost_after_s: Seconds = key(40.0, "lost_after", gt=0)
+    op: dict[str, Resident] = field(default_factory=dict)
     slurm: Slurm | None = None
 
-    @field_validator("ssh")
-    @classmethod
-    def _check_destination(cls, ssh: str | None) -> str | None:
-        if ssh is None:
-            return None
-        ssh = ssh.strip()
-        if re.search(r"(^|@|//)-|\s", ssh):
-            raise ValueError(
-                "should be a destination alone, such as me@host, with no options. "
-                "Set `port` and `identity` here, and anything else in ~/.ssh/config."
-            )
-        if address := re.fullmatch(r"([^:]+):(\d+)", ssh):
-            raise ValueError(f'write the port apart: ssh = "{address[1]}", port = {address[2]}.')
-        return ssh
 
-    @field_validator("env")
-    @classmethod
-    def _check_variables(cls, env: dict[str, str]) -> dict[str, str]:
-        for name, value in env.items():
-            if not name or "=" in name or "\0" in name + value:
-                raise ValueError(f"{name!r} cannot be an environment variable.")
-        return env
-
-
+@dataclass(frozen=True, kw_only=True)
 class Node(Settings):
     name: str
 
@@ -103,30 +102,32 @@ class Node(Settings):
         return self.name == LOCAL
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Layout(Table):
-    defaults: dict[str, Any] = Field(default={})
-    nodes: dict[str, dict[str, Any]] = Field(default={})
+    defaults: dict[str, Any] = field(default_factory=dict)
+    nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def load_nodes(workspace: Workspace) -> dict[str, Node]:
-    """Every node by name, this machine first."""
-    return nodes_in(read_nodes_file(workspace))
+def load_nodes(workspace: Workspace, text: str | None = None) -> dict[str, Node]:
+    """Every node by name, this machine first. `text` stands in for the file's."""
+    path = workspace.nodes_file
+    return understood(workspace, path, text_if_any(path) if text is None else text, nodes_in)
 
 
 def read_nodes_file(workspace: Workspace) -> TomlFile:
-    return TomlFile(workspace.nodes_file, None if os.path.lexists(workspace.nodes_file) else "")
+    return TomlFile(workspace.nodes_file, text_if_any(workspace.nodes_file))
 
 
 def nodes_in(file: TomlFile) -> dict[str, Node]:
     layout = file.validate(_Layout, file.data)
-    defaults = _given(file.validate(Settings, layout.defaults, ["defaults"]))
+    defaults = file.validate(Settings, layout.defaults, ["defaults"]).given_in(layout.defaults)
     nodes = {}
     for name, table in {LOCAL: {}, **layout.nodes}.items():
-        own = _given(file.validate(Settings, table, ["nodes", name]))
+        own = file.validate(Settings, table, ["nodes", name]).given_in(table)
         settings = _merge(name, defaults, own)
         if identity := settings.get("identity"):
             settings["identity"] = str(file.path.parent / os.path.expanduser(identity))
-        nodes[name] = Node.model_construct(name=name, **settings)
+        nodes[name] = Node(name=name, **settings)
         if cause := _contradiction(nodes[name]):
             raise file.error(["nodes", name], cause)
     return nodes
@@ -134,23 +135,16 @@ def nodes_in(file: TomlFile) -> dict[str, Node]:
 
 def candidate_node(keys: dict[str, Any]) -> Node:
     """A node that is not in the file, from its keys and `name`."""
-    try:
-        node = Node.model_validate(keys)
-    except ValidationError as error:
-        raise UsageError(explain(Node, error)[1]) from None
+    node = validate(Node, keys)
     if cause := _contradiction(node):
         raise UsageError(cause)
     return node
 
 
-def _given(settings: Settings) -> dict[str, Any]:
-    return {key: getattr(settings, key) for key in settings.model_fields_set}
-
-
 def _merge(name: str, defaults: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     if name == LOCAL:
-        defaults = {key: value for key, value in defaults.items() if key not in _WAYS_TO_A_PEER}
-    tables = {key: {**defaults.get(key, {}), **own.get(key, {})} for key in ("env", "op")}
+        defaults = {k: value for k, value in defaults.items() if k not in _WAYS_TO_A_PEER}
+    tables = {k: {**defaults.get(k, {}), **own.get(k, {})} for k in ("env", "op")}
     return {**defaults, **own, **tables}
 
 

@@ -14,11 +14,10 @@ from typing import Any, Literal
 
 from pool.config.manifest import Manifest, load_manifest, parse_gpus
 from pool.config.nodes import Node
-from pool.config.params import Param, json_or_text, typed
+from pool.config.params import json_or_text, typed
 from pool.config.snapshot import snapshot
-from pool.config.tomlfile import suggest
 from pool.config.workspace import Workspace
-from pool.errors import NotFound, UsageError
+from pool.errors import NotFound, UsageError, suggest
 from pool.formats.model import Kind
 from pool.shapes import OperatorView
 
@@ -41,12 +40,10 @@ PLACEHOLDERS = (
 )
 
 
-@dataclass(frozen=True)
-class Operator:
-    """Besides its own fields it has every field of `Manifest`."""
-
+@dataclass(frozen=True, kw_only=True)
+class Operator(Manifest):
     name: str
-    kind: Kind
+    kind: Kind = "script"
     gives: Literal["values", "stdout", "files"]
     builtin: bool = False
     folder: Path | None = None
@@ -54,23 +51,6 @@ class Operator:
     files: list[tuple[str, Path]] = field(default_factory=list)
     resident_only: bool = False
     has_fuse_script: bool = False
-    description: str = ""
-    command: list[str] | None = None
-    shell: bool = False
-    requires: list[str] = field(default_factory=list)
-    params: dict[str, Param] | None = None
-    by_output: dict[str, dict[str, Any]] = field(default_factory=dict)
-    setup_params: list[str] | None = None
-    outputs: list[str] = field(default_factory=list)
-    split: str | None = None
-    chunk: int | None = None
-    fuse: str | None = None
-    pure: bool | None = None
-    cpus: int | None = None
-    gpus: float | Literal["prefer"] | None = None
-    memory_bytes: int | None = None
-    timeout_s: float | None = None
-    retries: int | None = None
 
     def view(self) -> OperatorView:
         declared = self.params
@@ -149,7 +129,9 @@ def command_operator(argv: list[str], shell: bool) -> Operator:
         raise UsageError("A command cannot hold a NUL character.")
     if shell and len(argv) > 1:
         raise UsageError("--shell takes the command as one string. Put it in single quotes.")
-    return Operator("exec", "command", _gives("command", argv), command=list(argv), shell=shell)
+    return Operator(
+        name="exec", kind="command", gives=_gives("command", argv), command=list(argv), shell=shell
+    )
 
 
 def load_operator(
@@ -183,7 +165,7 @@ def list_operators(
         try:
             views[name] = _load(path, workspace).view()
         except UsageError as error:
-            blank = Operator(name, "script", "files", folder=path).view()
+            blank = Operator(name=name, gives="files", folder=path).view()
             views[name] = {**blank, "kind": "broken", "error": str(error)}
     return [views[name] for name in sorted(views)]
 
@@ -211,7 +193,7 @@ def _name_of(path: Path) -> str:
 def _load(path: Path, workspace: Workspace) -> Operator:
     real = path.resolve()
     if real.is_dir():
-        folder, entry, manifest = real, "run.py", load_manifest(real)
+        folder, entry, manifest = real, "run.py", load_manifest(real, workspace)
         files = snapshot(real, workspace)
     else:
         folder, entry, manifest = real.parent, path.name, Manifest()
@@ -228,7 +210,7 @@ def _load(path: Path, workspace: Workspace) -> Operator:
         entry=entry,
         files=files,
         has_fuse_script=entry != "fuse.py" and "fuse.py" in by_name,
-        **{**dict(manifest), "kind": kind},
+        **{**vars(manifest), "kind": kind},
     )
 
 
@@ -236,9 +218,9 @@ def _residents(nodes: dict[str, Node]) -> dict[str, Operator]:
     """Where no kind is stated, only the node can tell: expect a script that may return values."""
     return {
         name: Operator(
-            name,
-            resident.kind or "script",
-            "files" if resident.kind == "script" else "values",
+            name=name,
+            kind=resident.kind or "script",
+            gives="files" if resident.kind == "script" else "values",
             entry=resident.entry,
             resident_only=True,
             description=f"Lives on {', '.join(n.name for n in nodes.values() if name in n.op)}.",

@@ -2,12 +2,12 @@
 
 import json
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import model_validator
-
-from pool.config.tomlfile import Table, read_text
+from pool.config.table import Table
+from pool.config.tomlfile import read_text
 from pool.errors import UsageError
 from pool.shapes import ParamView
 
@@ -44,6 +44,7 @@ _BOOLEANS = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
 class Param(Table):
     """Its methods raise ValueError with the rest of a sentence that starts with its name."""
 
@@ -58,10 +59,9 @@ class Param(Table):
     path: bool = False
     """A value that names a file or folder on the primary is sent along, as with `--file`."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _spell_out(cls, declared: Any) -> dict[str, Any]:
-        keys = dict(declared) if isinstance(declared, dict) else {"default": declared}
+    def spelled_out(cls, written: Any) -> dict[str, Any]:
+        keys = dict(written) if isinstance(written, dict) else {"default": written}
         if "type" in keys:
             named = str(keys["type"]).lower()
             keys["type"] = _SYNONYMS.get(named, named)
@@ -69,14 +69,12 @@ class Param(Table):
             keys["type"] = _INFERRED.get(type(keys["default"]), "json")
         return {"required": "default" not in keys, "path": keys.get("type") == "path", **keys}
 
-    @model_validator(mode="after")
-    def _check_default(self) -> "Param":
+    def __post_init__(self) -> None:
         if self.default is not None:
             try:
                 self.check(self.default)
             except ValueError as error:
                 raise ValueError(f"the default {error}") from None
-        return self
 
     def parse(self, text: str, cwd: Path) -> Any:
         """The value that `--param NAME=text` stands for, still to be checked."""

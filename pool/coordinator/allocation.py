@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import time
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pool.agent.wire import Message
@@ -23,7 +24,7 @@ _DOUBT_S = 1.0
 
 
 def member_of(entry: Node, name: str) -> Node:
-    return entry.model_copy(update={"name": name, "tags": [entry.name, *entry.tags]})
+    return replace(entry, name=name, tags=[entry.name, *entry.tags])
 
 
 class Allocation(Peer):

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pool.config.nodes import LOCAL, Node, nodes_in
-from pool.config.tomlfile import TomlFile, read_text
+from pool.config.nodes import LOCAL, Node, load_nodes
+from pool.config.tomlfile import read_text, text_if_any
 from pool.coordinator.allocations import Allocations
 from pool.coordinator.caller import Caller
 from pool.coordinator.job import LiveJob
@@ -98,18 +98,16 @@ class Cluster:
         workspace = self._driver.workspace
         copy = workspace.run / "last-good-nodes.toml"
         try:
-            file = TomlFile(
-                workspace.nodes_file, None if os.path.lexists(workspace.nodes_file) else ""
-            )
-            nodes, self.error = nodes_in(file), None
+            text = text_if_any(workspace.nodes_file)
+            nodes, self.error = load_nodes(workspace, text), None
         except UsageError as error:
             self.error = error
             self._driver.note(f"nodes.toml is not used as it is: {error}")
             with suppress(UsageError):
-                return nodes_in(TomlFile(workspace.nodes_file, read_text(copy)))
+                return load_nodes(workspace, read_text(copy))
             return self.nodes
         with suppress(OSError):
-            copy.with_suffix(".new").write_bytes(file.text.encode())
+            copy.with_suffix(".new").write_bytes(text.encode())
             copy.with_suffix(".new").replace(copy)
         return nodes
 

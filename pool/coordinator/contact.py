@@ -8,6 +8,7 @@ from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from pool.agent.wire import Message
+from pool.config.nodes import Node
 from pool.coordinator.collecting import Collector
 from pool.coordinator.staging import Stager
 from pool.core import events
@@ -35,6 +36,11 @@ class ContactLost(PoolError):
 def capacity_of(message: Message) -> Capacity:
     given = message["capacity"]
     return Capacity(int(given["slots"]), int(given["memory_bytes"]), tuple(given["gpus"]))
+
+
+def configuration_of(node: Node) -> Message:
+    names = ("slots", "memory_bytes", "gpus", "env", "env_file", "nice", "cache_bytes")
+    return {"node": node.name, **{name: getattr(node, name) for name in names}}
 
 
 class Contact:
@@ -116,18 +122,7 @@ class Contact:
         return reply
 
     def configure(self) -> None:
-        node = self.peer.node
-        self.send(
-            "configure",
-            node=node.name,
-            slots=node.slots,
-            memory_bytes=node.memory_bytes,
-            gpus=node.gpus,
-            env=node.env,
-            env_file=node.env_file,
-            nice=node.nice,
-            cache_bytes=node.cache_bytes,
-        )
+        self.send("configure", **configuration_of(self.peer.node))
 
     def _ping(self) -> None:
         number = next(self._ids)

@@ -11,6 +11,7 @@ from typing import Any
 
 from pool.agent.wire import Message
 from pool.config.nodes import Node
+from pool.coordinator.contact import configuration_of
 from pool.coordinator.driver import Driver
 from pool.coordinator.peer import agent_settings
 from pool.errors import PoolError
@@ -82,15 +83,7 @@ class _Exam:
 
     async def _examine(self, link: Link, quick: bool) -> None:
         node = self._node
-        hello = await _ask(
-            link,
-            "hello",
-            type="configure",
-            node=node.name,
-            **node.model_dump(
-                include={"slots", "memory_bytes", "gpus", "env", "env_file", "nice", "cache_bytes"}
-            ),
-        )
+        hello = await _ask(link, "hello", type="configure", **configuration_of(node))
         probe = hello["probe"]
         self._found("python", f"{probe['python']} on {probe['platform']}")
         if node.slurm:

@@ -60,7 +60,7 @@ def _terms(job: LiveJob, node: Node) -> dict[str, Any]:
         "command": plan.command,
         "shell": plan.shell,
         "gives": plan.gives,
-        "resident": resident.model_dump() if resident else None,
+        "resident": vars(resident) if resident else None,
         "python": node.python,
         "path": plan.path_env if node.is_local else None,
         "requires": plan.requires,

@@ -7,7 +7,7 @@ from typing import Any, Literal, NoReturn, cast
 from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from pool.config.tomlfile import suggest
+from pool.errors import suggest
 from pool.shapes import JobRequest, OperatorView, ParamView
 from pool.web.messages import first_problem
 

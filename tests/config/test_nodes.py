@@ -2,6 +2,9 @@ import json
 import re
 from pathlib import Path
 
+import subprocess
+import sys
+
 import pytest
 
 from pool.config.edit import add_nodes, remove_node, with_defaults
@@ -165,3 +168,25 @@ def test_importing_json_runs_a_checkouts_operators_in_place(workspace):
     assert (node.op["flux"].cwd, node.op["flux"].entry) == ("/src/models", "operators/flux/run.py")
     with pytest.raises(UsageError, match="entry 1"):
         imported(workspace, '[{"name": "m2"}]')
+
+
+def test_an_unchanged_file_is_not_checked_again_and_a_changed_one_is(workspace):
+    workspace.make_private_folders()
+    program = (
+        "import pathlib, sys; from pool.config import nodes, workspace\n"
+        "found = nodes.load_nodes(workspace.Workspace(pathlib.Path(sys.argv[1])))\n"
+        "print(found['local'].slots, 'pydantic' in sys.modules)"
+    )
+
+    def load():
+        return subprocess.check_output([sys.executable, "-c", program, workspace.root], text=True)
+
+    workspace.nodes_file.write_text("[defaults]\nslots = 3\n")
+    assert [load(), load()] == ["3 True\n", "3 False\n"]
+    workspace.nodes_file.write_text("[defaults]\nslots = 4\n")
+    assert load() == "4 True\n"
+    (memory,) = workspace.run.glob("checked-*")
+    memory.write_bytes(memory.read_bytes()[:-40])
+    assert load() == "4 True\n"
+    memory.chmod(0o666)
+    assert [load(), load()] == ["4 True\n", "4 False\n"]

@@ -1,7 +1,7 @@
 import pytest
 
 from pool.config import snapshot
-from pool.config.nodes import Node
+from pool.config.nodes import Node, Resident
 from pool.config.operators import command_operator, list_operators, load_operator, parse_gpus
 from pool.errors import NotFound, UsageError
 
@@ -76,7 +76,7 @@ def test_a_name_is_looked_up_in_the_workspace_then_built_ins_then_paths(make, wo
 
 
 def test_an_operator_that_lives_only_on_a_peer(workspace):
-    nodes = {"m1": Node(name="m1", ssh="m1", op={"flux": {"cwd": "/models"}})}
+    nodes = {"m1": Node(name="m1", ssh="m1", op={"flux": Resident(cwd="/models")})}
     assert load_operator("flux", workspace.root, workspace, nodes).resident_only
     assert "flux" in [view["name"] for view in list_operators(workspace, nodes)]
 
