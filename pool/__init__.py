@@ -1,9 +1,8 @@
 """Turn the machines you can SSH into into one batch computer."""
 
-from typing import TYPE_CHECKING
-
 from pool.errors import NotFound, PoolError, TryLater, UsageError
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pool.client import Job, JobFailed, Pool
 

@@ -1,11 +1,8 @@
 """The table of commands, and turning errors into a message and an exit status."""
 
-import gc
 import importlib
-import io
-import os
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -94,19 +91,7 @@ def pool() -> None:
 accept_workspace(pool)
 
 
-def main() -> NoReturn:
-    for name in ("stdin", "stdout", "stderr"):
-        if getattr(sys, name) is None:
-            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    status = _exit_status()
-    # Spares the interpreter a last search for cycles, a tenth of a small job's time.
-    gc.freeze()
-    sys.exit(status)
-
-
-def _exit_status() -> int:
+def exit_status() -> int:
     try:
         return pool.main(prog_name="pool", standalone_mode=False) or 0
     except click.ClickException as error:

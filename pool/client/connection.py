@@ -1,22 +1,17 @@
 """Reaching a workspace's coordinator, and starting it if there is none."""
 
-import fcntl
 import json
 import os
 import socket
-import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pool import errors
+from pool import errors, launch
 from pool.config.workspace import Workspace
 from pool.errors import PoolError, TryLater, UsageError
 
 PATIENCE_S = 60.0
-_INHERITED = ("HOME", "USER", "LOGNAME", "SHELL", "PATH", "LANG", "TZ")
-_INHERITED_PREFIXES = ("LC_", "PYTHON", "XDG_")
 
 
 class NoCoordinator(PoolError):
@@ -42,7 +37,7 @@ class Connection:
 
     def connect(self, start: bool = True) -> socket.socket:
         for _ in self._tries("answer"):
-            if not self.is_running():
+            if self.workspace.root in launch.early or not launch.is_running(self.workspace):
                 if not start:
                     raise NoCoordinator("No coordinator is running.")
                 self._start()
@@ -50,21 +45,11 @@ class Connection:
                 return connected
         raise AssertionError("unreachable")
 
-    def is_running(self) -> bool:
-        """The lock decides, not the address: a copied workspace has the original's address."""
-        try:
-            with open(self.workspace.lock_file, "rb") as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except OSError:
-            pass
-        return False
-
     def wait_for_exit(self, address_stamp: int | None) -> None:
         """Another command may start the next coordinator at once; it writes a new address."""
         for _ in self._tries("stop"):
-            if not self.is_running() or self.address_stamp() not in (address_stamp, None):
+            succeeded = self.address_stamp() not in (address_stamp, None)
+            if succeeded or not launch.is_running(self.workspace):
                 return
 
     def address_stamp(self) -> int | None:
@@ -97,21 +82,7 @@ class Connection:
         return None
 
     def _start(self) -> None:
-        import subprocess
-
-        self.workspace.make_private_folders()
-        with open(self.workspace.log_file, "ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "pool.coordinator", str(self.workspace.root)],
-                cwd="/",
-                env=_coordinator_env(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,
-            )
-        # A notebook outlives its coordinators, and must not collect them as zombies.
-        threading.Thread(target=process.wait, daemon=True).start()
+        process = launch.early.pop(self.workspace.root, None) or launch.launch(self.workspace)
         assert process.stdout
         with process.stdout:
             greeting = process.stdout.readline()
@@ -125,14 +96,3 @@ class Connection:
 def error_from(error: dict[str, str]) -> PoolError:
     kind: type[PoolError] = getattr(errors, error["kind"], PoolError)
     return kind(error["message"])
-
-
-def _coordinator_env() -> dict[str, str]:
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if name in _INHERITED or name.startswith(_INHERITED_PREFIXES)
-    }
-    if path := env.get("PYTHONPATH"):
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, path.split(os.pathsep)))
-    return env

@@ -3,10 +3,10 @@
 import graphlib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pool.config.manifest import command_fault
-from pool.config.table import Bytes, Seconds, Table, Words, key
+from pool.config.table import Bytes, Rule, Seconds, Table, Words, key
 from pool.config.tomlfile import TomlFile
 from pool.errors import UsageError, suggest
 
@@ -68,8 +68,8 @@ class Step(_Forgiving):
 
 @dataclass(frozen=True, kw_only=True)
 class _Layout(_Forgiving):
-    defaults: Step = field(default_factory=Step)
-    job: list[Step] = field(metadata={"min_length": 1})
+    defaults: Annotated[Step, Rule(Step.spelled_out)] = field(default_factory=Step)
+    job: list[Annotated[Step, Rule(Step.spelled_out)]] = field(metadata={"min_length": 1})
 
 
 class Batch:

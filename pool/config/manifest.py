@@ -35,7 +35,7 @@ class Manifest(Table):
     command: Words | None = key(None, min_length=1)
     shell: bool = False
     requires: Words = field(default_factory=list)
-    params: dict[str, Param] | None = None
+    params: dict[str, Annotated[Param, Rule(Param.spelled_out)]] | None = None
     by_output: dict[str, dict[str, Any]] = field(default_factory=dict)
     setup_params: Words | None = None
     outputs: Words = field(default_factory=list)

@@ -6,7 +6,7 @@ pydantic is imported only when there is something to check: it is a sixth of a c
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import Field, dataclass, field, fields
-from typing import Annotated, Any, ClassVar, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
 
 from pool.errors import UsageError, suggest
 from pool.units import parse_duration_s, parse_size_bytes
@@ -59,12 +59,8 @@ class Table:
     }
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        return Rule(cls.spelled_out).__get_pydantic_core_schema__(source, handler)
-
-    @classmethod
     def spelled_out(cls, written: Any) -> Any:
-        """Where a kind of table allows other spellings or a short form."""
+        """For other spellings or a short form. A field of this type names it as its `Rule`."""
         return written
 
     def given_in(self, written: Any) -> dict[str, Any]:
@@ -96,10 +92,10 @@ def validate(table: type[T], written: Any, keys: Keys = ()) -> T:
 
 
 @functools.cache
-def _adapter(table: type) -> Any:
+def _adapter(table: Any) -> Any:
     from pydantic import TypeAdapter
 
-    return TypeAdapter(table)
+    return TypeAdapter(Annotated[table, Rule(table.spelled_out)])
 
 
 def _explain(table: type[Table], problems: Sequence[Any], keys: Keys) -> Invalid:
@@ -131,7 +127,7 @@ def _valid_keys(table: type[Table], inner: Keys) -> list[str]:
 
 
 def _tables_in(annotation: Any) -> Iterator[type[Table]]:
-    if hasattr(annotation, "given_in"):
+    if get_origin(annotation) is None and hasattr(annotation, "given_in"):
         yield annotation
     for inner in get_args(annotation):
         yield from _tables_in(inner)

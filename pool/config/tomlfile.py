@@ -5,8 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import tomli
-
 from pool.config.table import Invalid, Keys, T, validate
 from pool.errors import UsageError
 
@@ -34,6 +32,8 @@ def text_if_any(path: Path) -> str:
 
 class TomlFile:
     def __init__(self, path: Path, text: str | None = None) -> None:
+        import tomli
+
         self.path = path
         self.text = read_text(path) if text is None else text
         try:
@@ -60,6 +60,8 @@ class TomlFile:
 
     def _line_of(self, keys: Keys) -> int | None:
         """Parsers keep no positions, so find the shortest start of the file that has the key."""
+        import tomli
+
         while keys and not _holds(self.data, keys):
             keys = keys[:-1]
         lines = self.text.split("\n")

@@ -34,6 +34,8 @@ _CLOSE_S = 5.0
 
 
 class Allocations(Peer):
+    is_supply = True
+
     def __init__(self, driver: "Driver", node: Node) -> None:
         super().__init__(driver, node)
         self.job_prefix = f"pool-{agent_settings(driver, node).instance}-"

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from pool.config.nodes import LOCAL, Node, load_nodes
 from pool.config.tomlfile import read_text, text_if_any
-from pool.coordinator.allocations import Allocations
 from pool.coordinator.caller import Caller
 from pool.coordinator.job import LiveJob
 from pool.coordinator.peer import Peer
@@ -86,7 +85,7 @@ class Cluster:
         gone, self.nodes = self.nodes.keys() - nodes.keys(), nodes
         for name in gone:
             self._driver.tell(events.NodeRemoved(name))
-            if isinstance(self.peers.get(name), Allocations):
+            if self._is_supply(name):
                 self.peers.pop(name).stop()
         for node in nodes.values():
             peer = self.add(node)
@@ -113,7 +112,11 @@ class Cluster:
 
     def add(self, node: Node) -> Peer:
         """Make a node known, or bring it up to date. This opens no link."""
-        kind = Allocations if node.slurm else Peer
+        kind = Peer
+        if node.slurm:
+            from pool.coordinator.allocations import Allocations
+
+            kind = Allocations
         peer = self.peers.get(node.name)
         if peer and type(peer) is kind:
             peer.update(node)
@@ -123,6 +126,9 @@ class Cluster:
             peer = self.peers[node.name] = kind(self._driver, node)
         peer.introduce()
         return peer
+
+    def _is_supply(self, name: str) -> bool:
+        return name in self.peers and self.peers[name].is_supply
 
     def peer(self, name: str) -> Peer:
         self._reload()
@@ -160,7 +166,7 @@ class Cluster:
         return [delay for peer in self._fitting(policy) if (delay := peer.delay())]
 
     def note_state(self, node: str, state: str, reason: str) -> None:
-        if not isinstance(self.peers.get(node), Allocations):
+        if not self._is_supply(node):
             self._driver.note(f"{state}: {reason}" if reason else state, node=node)
 
     def perform(self, command: do.Command, job: LiveJob | None) -> None:

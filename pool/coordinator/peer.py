@@ -51,6 +51,9 @@ def profile_of(node: Node) -> NodeProfile:
 
 
 class Peer:
+    is_supply = False
+    """It stands for nodes that come on demand, and is none itself."""
+
     def __init__(self, driver: "Driver", node: Node) -> None:
         self._driver = driver
         self.node = node

@@ -1,6 +1,5 @@
 """From a job's results to its output."""
 
-import difflib
 import errno
 import gzip
 import os
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from pool.agent.records import GZIP_MAGIC
-from pool.errors import PoolError, UsageError
+from pool.errors import PoolError, UsageError, suggest
 from pool.formats import catalog, grid, script
 from pool.formats.combine import combine, texts_of
 from pool.formats.contents import copy_content, first_bytes
@@ -29,8 +28,7 @@ Results = Callable[[int], Iterator[Result]]
 def check(how: Fusing, published: Published) -> None:
     """Refuse now what would otherwise fail after all the work."""
     if how.mode is not None and how.mode not in catalog.FUSER_NAMES:
-        near = difflib.get_close_matches(how.mode, catalog.FUSER_NAMES, 1)
-        hint = f"Did you mean {near[0]}?" if near else f"Use {', '.join(catalog.FUSER_NAMES)}."
+        hint = suggest(how.mode, catalog.FUSER_NAMES, "fusers")
         raise UsageError(f"unknown --fuse {how.mode}. {hint}")
     if how.mode == catalog.SCRIPT:
         script.find_python(how)

@@ -22,7 +22,7 @@ def find_python(how: Fusing) -> str:
             "--fuse fuse.py needs a fuse.py that defines fuse(results) in the operator's folder."
         )
     named = os.path.join(how.cwd, os.path.expanduser(how.python)) if "/" in how.python else None
-    python = shutil.which(named or how.python, path=how.path_env or None)
+    python = shutil.which(named or how.python, path=how.path_env or os.defpath)
     if python is None:
         raise UsageError(
             f"fuse.py needs {how.python}, which is not on the PATH. "

@@ -92,15 +92,21 @@ def latency(on: Rig) -> Iterator[Row]:
     def trivial() -> None:
         on.pool("exec", "--quiet", "--", "/bin/true")
 
+    def by_parallel() -> None:
+        on.parallel("-N0", "/bin/true", ":::", 1)
+
     def stop_everything() -> None:
         on.pool("stop")
         while any("python" in lab("ps", peer) for peer in on.peers):
             time.sleep(0.1)
 
     warm_s = seconds(trivial, 15)
-    cold_s = seconds(trivial, 9, before=stop_everything)
+    # In turn, so that a drift in the machine's speed touches both.
+    turns = [
+        [seconds(way, before=stop_everything) for way in (trivial, by_parallel)] for _ in range(21)
+    ]
+    cold_s, parallel_s = map(statistics.median, zip(*turns, strict=True))
     stop_everything()
-    parallel_s = seconds(lambda: on.parallel("-N0", "/bin/true", ":::", 1), 9)
     yield row("One trivial job, warm", warm_s, "s", parallel_s, "GNU parallel", "at most 0.33x")
     cold = "One trivial job, nothing running"
     yield row(cold, cold_s, "s", parallel_s, "GNU parallel", "at most 1.5x")

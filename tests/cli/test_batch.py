@@ -70,3 +70,11 @@ def test_a_mistake_is_found_before_any_job_starts(tmp_path, old, new, message):
     (tmp_path / "b.toml").write_text(NIGHTLY.replace(old, new))
     with pytest.raises(UsageError, match=message):
         checked_batch(tmp_path / "b.toml", Workspace(tmp_path))
+
+
+def test_a_word_in_a_command_list_may_hold_spaces(cli):
+    cli.write("my tools/greet", "#!/bin/sh\necho hello\n").chmod(0o755)
+    program = cli.root / "my tools/greet"
+    cli.write("batch.toml", f'[[job]]\ncommand = ["{program}"]\noutput = "said.txt"\n')
+    cli.run("batch", "batch.toml", "--quiet")
+    assert (cli.root / "said.txt").read_text() == "hello\n"

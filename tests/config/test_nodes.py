@@ -1,9 +1,8 @@
 import json
 import re
-from pathlib import Path
-
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
