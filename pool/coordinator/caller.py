@@ -1,8 +1,9 @@
 """What a command tells the coordinator about where it runs."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 # Settings of the machine rather than of one job. The local node gets the caller's, as a peer gets
 # its own login's. Any other variable reaches an operator only through --env.
@@ -14,8 +15,7 @@ _MACHINE_NAMES = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(Struct, frozen=True):
     cwd: Path
     env: dict[str, str]
 

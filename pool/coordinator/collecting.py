@@ -4,10 +4,11 @@ import asyncio
 import stat
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
+
+from msgspec import Struct
 
 from pool.agent.wire import Message
 from pool.coordinator import outputs
@@ -27,8 +28,7 @@ _PAUSES_S = (1, 3, 10, None)
 """After each failed pull. A finished result is worth some patience before it is computed again."""
 
 
-@dataclass
-class _Pickup:
+class _Pickup(Struct):
     """Files in the agent's outbox, with their sizes and digests, and what to do about them."""
 
     attempt: int

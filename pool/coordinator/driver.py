@@ -8,9 +8,10 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from pool.config.workspace import Workspace
 from pool.coordinator.caller import Caller
@@ -37,8 +38,7 @@ _LONGEST_REST_S = 0.01
 _UNSYNCED_ATTEMPTS = 10_000_000
 
 
-@dataclass
-class Arrivals:
+class Arrivals(Struct):
     """What agents have reported since the last turn."""
 
     payloads: dict[int, Payload] = field(default_factory=dict)

@@ -1,7 +1,8 @@
 """Offering fragments to the scheduler, a window at a time, less those that need no computing."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from pool.coordinator import outputs
 from pool.coordinator.job import LiveJob
@@ -12,8 +13,7 @@ from pool.store.results import NewResult
 _LOOKUPS_PER_TURN = 2000
 
 
-@dataclass
-class _Feed:
+class _Feed(Struct):
     job: LiveJob
     sent: set[int]
     """Fragments that a former coordinator left with a node."""
@@ -26,8 +26,7 @@ class _Feed:
     """The key of each fragment that the scheduler holds."""
 
 
-@dataclass
-class _Flight:
+class _Flight(Struct):
     """One computation of a key, and the identical fragments that wait for it."""
 
     leader: _Feed

@@ -1,14 +1,14 @@
 """What the scheduler wants done. The driver commits a burst of these, then performs them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from pool.core.facts import NodeState, Outcome
 
 
-@dataclass(frozen=True, slots=True)
-class PrepareJob:
+class PrepareJob(Struct, frozen=True):
     """Ship the operator and its files. Ends in `JobPrepared`, `PreparationFailed` or `LinkLost`."""
 
     job: int
@@ -17,8 +17,7 @@ class PrepareJob:
     """No more loads than the job can repay. Sent again, unanswered, when the number changes."""
 
 
-@dataclass(frozen=True, slots=True)
-class StartAttempts:
+class StartAttempts(Struct, frozen=True):
     """Queue these on the node. Attempt ids run up from `first_attempt`, one per fragment."""
 
     job: int
@@ -27,24 +26,21 @@ class StartAttempts:
     fragments: Sequence[int]
 
 
-@dataclass(frozen=True, slots=True)
-class RecallAttempts:
+class RecallAttempts(Struct, frozen=True):
     """Ask for these back. Those not yet started come back as `AttemptsReturned`."""
 
     node: str
     attempts: Sequence[int]
 
 
-@dataclass(frozen=True, slots=True)
-class AbortAttempts:
+class AbortAttempts(Struct, frozen=True):
     """Have the agent kill and forget these. Nothing answers."""
 
     node: str
     attempts: Sequence[int]
 
 
-@dataclass(frozen=True, slots=True)
-class AcceptResults:
+class AcceptResults(Struct, frozen=True):
     """Each of these attempts gave its fragment's one result."""
 
     job: int
@@ -54,8 +50,7 @@ class AcceptResults:
     durations_s: Sequence[float]
 
 
-@dataclass(frozen=True, slots=True)
-class EndAttempts:
+class EndAttempts(Struct, frozen=True):
     """Record that these attempts ended without giving an accepted result."""
 
     job: int
@@ -66,8 +61,7 @@ class EndAttempts:
     message: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class FailFragment:
+class FailFragment(Struct, frozen=True):
     """The fragment has no try left."""
 
     job: int
@@ -76,8 +70,7 @@ class FailFragment:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class StopJob:
+class StopJob(Struct, frozen=True):
     """The job cannot go on. The scheduler has already forgotten it."""
 
     job: int
@@ -86,22 +79,19 @@ class StopJob:
     message: str
 
 
-@dataclass(frozen=True, slots=True)
-class RecordNodeState:
+class RecordNodeState(Struct, frozen=True):
     node: str
     state: NodeState
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class DropLink:
+class DropLink(Struct, frozen=True):
     """The link has been silent for too long: close it and connect again."""
 
     node: str
 
 
-@dataclass(frozen=True, slots=True)
-class ForgetNode:
+class ForgetNode(Struct, frozen=True):
     """A removed node has drained."""
 
     node: str

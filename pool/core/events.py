@@ -1,27 +1,25 @@
 """What happened, as told to the scheduler. Events about attempts come in batches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pool.core.facts import Capacity, Cause, JobPolicy, NodeProfile
 
 
-@dataclass(frozen=True, slots=True)
-class NodeConfigured:
+class NodeConfigured(Struct, frozen=True):
     """A node appeared in nodes.toml, or its entry changed."""
 
     profile: NodeProfile
 
 
-@dataclass(frozen=True, slots=True)
-class NodeRemoved:
+class NodeRemoved(Struct, frozen=True):
     """A node left nodes.toml. It drains, and then the scheduler sends `ForgetNode`."""
 
     node: str
 
 
-@dataclass(frozen=True, slots=True)
-class NodeJoined:
+class NodeJoined(Struct, frozen=True):
     """An agent said hello on a new link. Every job must be prepared there afresh."""
 
     node: str
@@ -32,22 +30,19 @@ class NodeJoined:
     """It is the process that was sent this node's attempts: what it lacks never arrived."""
 
 
-@dataclass(frozen=True, slots=True)
-class NodeResized:
+class NodeResized(Struct, frozen=True):
     node: str
     capacity: Capacity
 
 
-@dataclass(frozen=True, slots=True)
-class NodeHeard:
+class NodeHeard(Struct, frozen=True):
     """Bytes arrived from a node. Comes about every two seconds from a healthy one."""
 
     node: str
     rtt_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class LinkLost:
+class LinkLost(Struct, frozen=True):
     """A link closed, or could not be opened. The agent may well be working on."""
 
     node: str
@@ -59,21 +54,18 @@ class LinkLost:
     """Shown with the node's state, and to a job that gives up waiting for it."""
 
 
-@dataclass(frozen=True, slots=True)
-class DrainRequested:
+class DrainRequested(Struct, frozen=True):
     node: str
     now: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class UndrainRequested:
+class UndrainRequested(Struct, frozen=True):
     """Also lifts a quarantine."""
 
     node: str
 
 
-@dataclass(frozen=True, slots=True)
-class SupplyChanged:
+class SupplyChanged(Struct, frozen=True):
     """A source of nodes, such as Slurm, can or cannot be expected to deliver nodes like this.
 
     While it can, a job that fits `profile` is neither refused nor given up for want of a node.
@@ -83,16 +75,14 @@ class SupplyChanged:
     expected: bool
 
 
-@dataclass(frozen=True, slots=True)
-class JobAdded:
+class JobAdded(Struct, frozen=True):
     job: int
     policy: JobPolicy
     done: int = 0
     """Fragments that were finished before, when the job is continued."""
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptsRestored:
+class AttemptsRestored(Struct, frozen=True):
     """Attempts that a former coordinator sent, awaiting their node's hello."""
 
     job: int
@@ -102,8 +92,7 @@ class AttemptsRestored:
     """Fragment, node and cause of each past failure of a fragment that is not finished."""
 
 
-@dataclass(frozen=True, slots=True)
-class FragmentsOffered:
+class FragmentsOffered(Struct, frozen=True):
     """The next fragments that need computing. `Scheduler.wanted` says when to offer more."""
 
     job: int
@@ -114,15 +103,13 @@ class FragmentsOffered:
     """At most this many are still to come."""
 
 
-@dataclass(frozen=True, slots=True)
-class JobRemoved:
+class JobRemoved(Struct, frozen=True):
     """The job ended or was cancelled. Whatever of it still runs is aborted."""
 
     job: int
 
 
-@dataclass(frozen=True, slots=True)
-class JobPrepared:
+class JobPrepared(Struct, frozen=True):
     job: int
     node: str
     warm: int = 0
@@ -131,8 +118,7 @@ class JobPrepared:
     """The node held the job's large inputs already."""
 
 
-@dataclass(frozen=True, slots=True)
-class PreparationFailed:
+class PreparationFailed(Struct, frozen=True):
     """The node cannot run this job, as when its requirements do not install."""
 
     job: int
@@ -142,8 +128,7 @@ class PreparationFailed:
     """A transfer broke: worth another try after a while."""
 
 
-@dataclass(frozen=True, slots=True)
-class WorkerLoaded:
+class WorkerLoaded(Struct, frozen=True):
     """An operator's `setup` finished, and took this long."""
 
     job: int
@@ -151,16 +136,14 @@ class WorkerLoaded:
     load_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptsStarted:
+class AttemptsStarted(Struct, frozen=True):
     """Not sent for attempts so short that they finish first."""
 
     node: str
     attempts: Sequence[int]
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptsSucceeded:
+class AttemptsSucceeded(Struct, frozen=True):
     """These finished, and their outputs are on the primary."""
 
     node: str
@@ -168,8 +151,7 @@ class AttemptsSucceeded:
     durations_s: Sequence[float]
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptFailed:
+class AttemptFailed(Struct, frozen=True):
     node: str
     attempt: int
     cause: Cause
@@ -180,8 +162,7 @@ class AttemptFailed:
     """The fragment can never run, as when its input changed. It fails at once and blames nobody."""
 
 
-@dataclass(frozen=True, slots=True)
-class AttemptsReturned:
+class AttemptsReturned(Struct, frozen=True):
     """The agent gave these back without starting them."""
 
     node: str

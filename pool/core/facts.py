@@ -1,7 +1,8 @@
 """What the scheduler is told about nodes and jobs."""
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 NodeState = Literal[
     "ready", "connecting", "suspect", "down", "draining", "drained", "quarantined", "disabled"
@@ -19,8 +20,7 @@ Outcome = Literal["done", "lost", "returned", "aborted"] | Cause
 """How an attempt ended. A `returned` one is known never to have started."""
 
 
-@dataclass(frozen=True, slots=True)
-class NodeProfile:
+class NodeProfile(Struct, frozen=True):
     """What nodes.toml says about a node."""
 
     name: str
@@ -31,8 +31,7 @@ class NodeProfile:
     lost_after_s: float = 40.0
 
 
-@dataclass(frozen=True, slots=True)
-class Capacity:
+class Capacity(Struct, frozen=True):
     """What a node's agent has to give."""
 
     slots: int
@@ -40,8 +39,7 @@ class Capacity:
     gpus: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class JobPolicy:
+class JobPolicy(Struct, frozen=True):
     """Where and how a job's fragments may run."""
 
     operator: str
@@ -62,8 +60,7 @@ class JobPolicy:
     """Equal for jobs that can share warm workers. By default, the operator's name."""
 
 
-@dataclass(frozen=True, slots=True)
-class NodeStatus:
+class NodeStatus(Struct, frozen=True):
     state: NodeState
     reason: str
     running: int

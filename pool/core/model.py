@@ -9,8 +9,9 @@ from __future__ import annotations
 import heapq
 import math
 from collections import deque
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from pool.core.facts import Capacity, Cause, JobPolicy, NodeProfile, NodeState
 from pool.core.states import Health
@@ -19,8 +20,7 @@ PATIENCE_S = 2.0
 """How long a job counts on a node that is still preparing, before it turns to others too."""
 
 
-@dataclass(slots=True)
-class Experience:
+class Experience(Struct):
     """What earlier jobs of one operator left behind on a node."""
 
     used_s: float
@@ -28,8 +28,7 @@ class Experience:
     slowness: float = 1.0
 
 
-@dataclass(slots=True, eq=False)
-class Node:
+class Node(Struct, eq=False):
     name: str
     profile: NodeProfile
     heard_s: float
@@ -63,8 +62,7 @@ class Node:
         return self.draining or self.removed or not self.profile.enabled
 
 
-@dataclass(slots=True, eq=False)
-class Lane:
+class Lane(Struct, eq=False):
     """One job on one node."""
 
     job: Job
@@ -141,8 +139,7 @@ class Failure(NamedTuple):
     message: str
 
 
-@dataclass(slots=True)
-class History:
+class History(Struct):
     attempts: dict[int, Node] = field(default_factory=dict)
     """Those that could still give the result: out, or lost."""
     failures: list[Failure] = field(default_factory=list)
@@ -151,8 +148,7 @@ class History:
     """Attempts that were running when their node vanished."""
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(Struct, eq=False):
     """An unsettled fragment is in one of `queue`, `again`, `retrying` and `parked`, or is out."""
 
     id: int

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class ScalingPolicy:
+class ScalingPolicy(Struct, frozen=True):
     min: int
     max: int
     slots: int
@@ -14,8 +14,7 @@ class ScalingPolicy:
     idle_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class Allocation:
+class Allocation(Struct, frozen=True):
     name: str
     pending: bool
     """Asked for and not yet granted."""
@@ -23,8 +22,7 @@ class Allocation:
     """When a granted allocation last held an attempt; None while it holds one."""
 
 
-@dataclass(frozen=True, slots=True)
-class Scaling:
+class Scaling(Struct, frozen=True):
     submit: int
     release: tuple[str, ...]
     """Pending allocations to withdraw and idle ones to give back. Never one that is busy."""

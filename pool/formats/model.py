@@ -1,9 +1,10 @@
 """What splitters make and fusers take."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct, field
 
 Kind = Literal["function", "script", "command"]
 Content = bytes | Path
@@ -77,8 +78,7 @@ class Result(NamedTuple):
     files: tuple[OutputFile, ...]
 
 
-@dataclass(frozen=True)
-class Splitting:
+class Splitting(Struct, frozen=True):
     """How to cut a job's input."""
 
     mode: Literal["files", "records", "lines", "whole"]
@@ -102,8 +102,7 @@ class Splitting:
     """Never walked into: the job's output and pool's own data."""
 
 
-@dataclass(frozen=True)
-class Fusing:
+class Fusing(Struct, frozen=True):
     """How to join a job's results, and where to put them."""
 
     mode: str | None
@@ -130,8 +129,7 @@ class Fusing:
     """As typed, so that the output does not replace one of them."""
 
 
-@dataclass
-class Fused:
+class Fused(Struct):
     """Where the result went."""
 
     output: Path | None = None

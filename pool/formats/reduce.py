@@ -4,8 +4,9 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from pool.agent.values import TAG
 from pool.errors import PoolError
@@ -25,8 +26,7 @@ class _Conflict(Exception):
         self.keys: list[str] = []
 
 
-@dataclass(slots=True)
-class _Sum:
+class _Sum(Struct):
     total: float
     weight: int
 

@@ -1,6 +1,7 @@
 """A model source of allocations, driven by the rule that Slurm nodes follow."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from pool.core.events import SupplyChanged
 from pool.core.scaling import Allocation, ScalingPolicy, scale
@@ -8,8 +9,7 @@ from pool.sim.specs import MachineSpec
 from pool.sim.world import World
 
 
-@dataclass(frozen=True, slots=True)
-class Supply:
+class Supply(Struct, frozen=True):
     policy: ScalingPolicy
     machine: MachineSpec
     wait_s: float

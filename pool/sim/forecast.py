@@ -3,9 +3,10 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from random import Random
 
+from msgspec import Struct
+from msgspec.structs import replace
 from typing_extensions import NotRequired, TypedDict
 
 from pool.core.facts import Capacity, JobPolicy, NodeProfile
@@ -39,8 +40,7 @@ class Forecast(TypedDict):
     measured_s: NotRequired[float]
 
 
-@dataclass(frozen=True, slots=True)
-class Work:
+class Work(Struct, frozen=True):
     work_s: Sequence[float]
     """What each fragment takes on a typical machine."""
     cpus: int = 1

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from pool.agent.booking import Booking, Ledger
 from pool.core import events
@@ -18,8 +19,7 @@ _GATHER_S = 0.002
 _FAILING_S = 0.005
 
 
-@dataclass(slots=True)
-class _OpenJob:
+class _OpenJob(Struct):
     id: int
     spec: JobSpec
     gpus: float
@@ -28,8 +28,7 @@ class _OpenJob:
     busy: int = 0
 
 
-@dataclass(slots=True)
-class _Run:
+class _Run(Struct):
     job: _OpenJob
     fragment: int
     booking: Booking

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
 
 from pool.core import commands as do
 from pool.core import events
@@ -22,8 +23,7 @@ _HELLO_WITHIN_S = 20.0
 _LONGEST_REDIAL_S = 30.0
 
 
-@dataclass(slots=True)
-class _Line:
+class _Line(Struct):
     """The primary's end of things with one machine."""
 
     machine: Machine
@@ -34,8 +34,7 @@ class _Line:
     unconfirmed: list[int] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class _Feed:
+class _Feed(Struct):
     total: int
     settled: int
     failed: bool

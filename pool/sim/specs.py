@@ -1,22 +1,21 @@
 """What a simulation is given: machines, jobs and faults."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 from pool.core.facts import Capacity, Cause, JobPolicy, NodeProfile
 
 
-@dataclass(frozen=True, slots=True)
-class MachineSpec:
+class MachineSpec(Struct, frozen=True):
     profile: NodeProfile
     capacity: Capacity
     slowness: float = 1.0
     rtt_s: float = 0.001
 
 
-@dataclass(frozen=True, slots=True)
-class JobSpec:
+class JobSpec(Struct, frozen=True):
     policy: JobPolicy
     work_s: Sequence[float]
     """What each fragment takes at slowness 1."""
@@ -48,16 +47,14 @@ FaultKind = Literal[
 """A `crash` is the primary's, and a `reset` closes a link. An `eviction` is `drain --now`."""
 
 
-@dataclass(frozen=True, slots=True)
-class Fault:
+class Fault(Struct, frozen=True):
     kind: FaultKind
     node: str
     at_s: float
     lasts_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class Scenario:
+class Scenario(Struct, frozen=True):
     machines: Sequence[MachineSpec]
     jobs: Sequence[JobSpec]
     faults: Sequence[Fault] = ()

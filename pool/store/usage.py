@@ -1,6 +1,6 @@
 """The `usage` table: time and money, by job and node."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from pool.errors import UsageError
 from pool.shapes import UsageRow
@@ -14,8 +14,7 @@ DO UPDATE SET fragments = fragments + excluded.fragments,
 """
 
 
-@dataclass(slots=True)
-class Spending:
+class Spending(Struct):
     fragments: int = 0
     busy_s: float = 0.0
     cpu_s: float = 0.0

@@ -4,8 +4,9 @@ import functools
 import hashlib
 import json
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 import pool.agent
 from pool.config.nodes import Node
@@ -23,8 +24,7 @@ PYTHON_ARGUMENTS = (
 )
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     digest: str
     sizes: dict[str, int]
     bundle: bytes

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass, field
 from pathlib import Path
+
+from msgspec import Struct, field
 
 from pool.agent import wire
 from pool.errors import PoolError
@@ -13,15 +14,13 @@ from pool.transport.channel import Channel
 _WRITE_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class AgentSettings:
+class AgentSettings(Struct, frozen=True):
     root: str
     instance: str
     persist: bool = True
 
 
-@dataclass
-class Access:
+class Access(Struct):
     """What logging in takes besides the node's own settings."""
 
     sockets: Path  # A private folder with a short path.

@@ -9,8 +9,9 @@ import shlex
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from pool.config.nodes import Node
 from pool.transport.link import Access, LinkError
@@ -43,8 +44,7 @@ _TURN_S = 3.0
 _turns: defaultdict[str, dict[object, float]] = defaultdict(dict)
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Struct, frozen=True):
     node: Node
     env: Mapping[str, str]
     chosen: list[str]  # The options that the user would type too.

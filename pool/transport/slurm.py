@@ -4,7 +4,8 @@ import asyncio
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from pool.config.nodes import Node
 from pool.transport import shell
@@ -36,8 +37,7 @@ _ENDINGS = {
 }
 
 
-@dataclass(frozen=True)
-class QueuedJob:
+class QueuedJob(Struct, frozen=True):
     id: str
     state: str
     reason: str

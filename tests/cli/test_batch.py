@@ -74,7 +74,7 @@ def test_a_mistake_is_found_before_any_job_starts(tmp_path, old, new, message):
 
 def test_a_word_in_a_command_list_may_hold_spaces(cli):
     cli.write("my tools/greet", "#!/bin/sh\necho hello\n").chmod(0o755)
-    program = cli.root / "my tools/greet"
+    program = cli.cwd / "my tools/greet"
     cli.write("batch.toml", f'[[job]]\ncommand = ["{program}"]\noutput = "said.txt"\n')
     cli.run("batch", "batch.toml", "--quiet")
-    assert (cli.root / "said.txt").read_text() == "hello\n"
+    assert (cli.cwd / "said.txt").read_text() == "hello\n"

@@ -1,9 +1,9 @@
 import io
 import itertools
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from pool.agent.records import read_records
 from pool.agent.values import encode_result

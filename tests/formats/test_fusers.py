@@ -176,7 +176,7 @@ def test_parquet_output_takes_late_columns(desk, monkeypatch):
 
 
 def test_bad_requests_are_refused_before_work(desk, monkeypatch):
-    with pytest.raises(UsageError, match="Did you mean merge"):
+    with pytest.raises(UsageError, match="Did you mean `merge`"):
         desk.fuse([], "marge")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(UsageError, match="pip install pyarrow"):

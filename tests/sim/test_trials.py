@@ -1,9 +1,9 @@
 """Random faults break no promise, and each check notices a bug planted for it."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from pool.agent.booking import Ledger
 from pool.core import attempts, blame, fit, membership, results

@@ -127,7 +127,7 @@ async def test_a_missing_or_old_python_and_an_unwritable_root_are_named(network)
     old = home / "old"
     old.write_text(
         f'#!/bin/sh\nexec {sys.executable} -c "import sys, json; sys.version_info = (3, 6); '
-        "sys.version = '3.6.8 x'; $2\"\n"
+        "sys.version = '3.6.8 x'; $3\"\n"
     )
     old.chmod(0o755)
     with pytest.raises(LinkError, match=r"too old \(3\.6\.8\)"):
