@@ -159,7 +159,10 @@ class Node:
         self._answer_later(message, lambda: self._store.admit(names))
 
     def _on_holds(self, message: Message, _: bytes) -> None:
-        self._answer_later(message, lambda: {"found": self._store.has_size(message["size"])})
+        size, partial = message["size"], f"{self._layout.incoming}/{message['name']}"
+        self._answer_later(
+            message, lambda: {"found": self._store.has_size(size), "begun": os.path.exists(partial)}
+        )
 
     def _on_packages(self, message: Message, _: bytes) -> None:
         settings, python = self._settings, message.get("python")

@@ -49,9 +49,11 @@ class Shipper:
         self, piece: Piece, hashing: "asyncio.Future[list[str]]", position: int
     ) -> None:
         """Only if the node has no file of that size, and so certainly lacks this one."""
-        async with self._contact.peer.shipping:
-            if not (await self._contact.request("holds", size=size_of(piece)))["found"]:
-                await self._push([piece])
+        contact, name = self._contact, _name_in_transit(piece)
+        async with contact.peer.shipping:
+            held = await contact.request("holds", size=size_of(piece), name=name)
+            if not held["found"]:
+                await self._push([piece], afresh=not held["begun"])
                 await self._admit({(await hashing)[position]: piece})
 
     async def stock(self, pieces: dict[str, Piece]) -> bool:
@@ -70,14 +72,19 @@ class Shipper:
         reply = await self._contact.request("missing", digests=list(pieces))
         return {digest: pieces[digest] for digest in reply["digests"]}
 
-    async def _push(self, pieces: list[Piece]) -> None:
+    async def _push(self, pieces: list[Piece], afresh: bool = False) -> None:
         contact = self._contact
+        rsync, incoming = contact.peer.rsync, contact.hello["incoming"]
         with tempfile.TemporaryDirectory(dir=contact.driver.workspace.run) as scratch:
             files = await asyncio.to_thread(_as_files, pieces, Path(scratch))
             try:
-                await contact.peer.rsync.push(files, contact.hello["incoming"])
+                if afresh:
+                    for name, path in files.items():
+                        await rsync.pour(path, name, incoming)
+                else:
+                    await rsync.push(files, incoming)
             finally:
-                # rsync vouches for the copy, and this for the original still having that digest.
+                # The transfer vouches for the copy, and this for the original being as hashed.
                 await asyncio.to_thread(_check_all, pieces)
 
     async def _admit(self, pieces: dict[str, Piece]) -> None:

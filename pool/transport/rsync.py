@@ -10,7 +10,7 @@ import shutil
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from pathlib import Path
 
 from pool.config.nodes import Node
@@ -30,6 +30,8 @@ _DISK_FULL = "No space left on device|quota exceeded|File too large"
 _REMOTE_SHELL = """shift
 {ssh} "$@" | while read -r line; do case $line in *{marker}) exec cat;; esac; done
 """
+# ssh takes a failed read for the end of the file, so the length is checked.
+_POUR = 'cat >"$1" && test $(wc -c <"$1") -eq "$2"'
 
 
 class TransferError(PoolError):
@@ -63,6 +65,30 @@ class Rsync:
                 return
             arguments = ["--recursive", "--copy-links", "files/", "peer:."]
             await self._run(arguments, folder, lambda here: _link(files, here / "files"))
+
+    async def pour(self, source: Path, name: str, folder: str) -> None:
+        """Like `push` for one file of which the node has nothing, in half of rsync's time.
+
+        What arrives before a break is the basis of a later `push`.
+        """
+        if not self._node.ssh:
+            await self.push({name: source}, folder)
+            return
+        with self._explaining():
+            remote = [
+                "/bin/sh",
+                "-c",
+                _POUR,
+                "pool",
+                f"{folder}/{name}",
+                str(source.stat().st_size),
+            ]
+            async with self._session():
+                route, ssh = await self._master.ssh()
+                fed = ["/bin/sh", "-c", 'exec "$@" <"$0"', str(source), *ssh, shell.join(remote)]
+                status, said = await self._call(fed, route.env)
+        if status:
+            raise self._failure(said, f"{source.name} did not arrive whole (status {status}).")
 
     async def pull(self, folder: str, names: list[str], into: Path) -> None:
         """Copy these regular files from `folder` on the node. Each appears whole or not at all."""
@@ -105,14 +131,20 @@ class Rsync:
                     raise TransferError(self._node.name, cause, fix, lasting=True)
                 script = _REMOTE_SHELL.format(ssh=shlex.join(ssh), marker=marker)
                 (here / "shell").write_bytes(os.fsencode(script))
-                status, said = await run_tethered(command, route.env, here)
-                if "Session open refused" in said:
-                    # Past MaxSessions ssh makes a login of its own: fine once, but not every time.
-                    self._max_sessions = max(1, self._max_sessions // 2)
+                status, said = await self._call(command, route.env, here)
         finally:
             await asyncio.to_thread(shutil.rmtree, here, ignore_errors=True)
         if status:
             raise self._failure(said, f"rsync failed with status {status}.")
+
+    async def _call(
+        self, command: list[str], env: Mapping[str, str], cwd: Path | None = None
+    ) -> tuple[int, str]:
+        status, said = await run_tethered(command, env, cwd)
+        if "Session open refused" in said:
+            # Past MaxSessions ssh makes a login of its own: fine once, but not every time.
+            self._max_sessions = max(1, self._max_sessions // 2)
+        return status, said
 
     @contextlib.asynccontextmanager
     async def _session(self) -> AsyncIterator[None]:

@@ -65,6 +65,19 @@ async def test_odd_names_go_there_and_back_on_one_login(network, rsync, tmp_path
     assert not list(network.access.sockets.iterdir())
 
 
+async def test_a_poured_file_arrives_whole_or_is_an_error(network, rsync, tmp_path, there):
+    eater = tmp_path / "eat"
+    rc = f"echo Hello; test ! -e {eater} || dd bs=10 count=1 of=/dev/null"
+    server = network.serve(ForceCommand=f'{rc}; eval "$SSH_ORIGINAL_COMMAND"')
+    source = make_files(tmp_path / "it's $here", ["big"], MIB)["big"]
+    await rsync.pour(source, "big", str(there))
+    assert contents(there) == {"big": source.read_bytes()}
+    eater.touch()
+    with pytest.raises(TransferError, match="did not arrive whole"):
+        await rsync.pour(source, "short", str(there))
+    assert server.logins == 1
+
+
 async def test_the_local_node_needs_no_rsync(network, tmp_path, there):
     network.access.env["PATH"] = ""
     await round_trip(Rsync(Node(name="local"), network.access), tmp_path / "files", there)
