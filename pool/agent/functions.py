@@ -180,7 +180,7 @@ class Functions:
         outputs = [Output("value", "", False, len(data), data)] if data else []
         if has_files:
             outputs += files_in(self.scratch.outdir, required)
-        return ship(outputs, f"{self.job['outbox']}/{task[0]}")
+        return ship(outputs, self.job, task[0])
 
 
 def _awaited(value: Any) -> Any:

@@ -55,8 +55,10 @@ def _require(outdir: str, pattern: str, outputs: list[Output]) -> None:
         )
 
 
-def ship(outputs: list[Output], stem: str) -> tuple[list[Any] | None, bytes]:
-    """The message's entries and blob. What is too large for the link goes to `stem`-N."""
+def ship(
+    outputs: list[Output], job: dict[str, Any], attempt: int
+) -> tuple[list[Any] | None, bytes]:
+    """The message's entries and blob. What is too large for the link goes to the outbox."""
     small = [output.size for output in outputs if output.size <= INLINE_OUTPUT_BYTES]
     limit = INLINE_OUTPUT_BYTES if sum(small) <= INLINE_RESULT_BYTES else -1
     entries: list[Any] = []
@@ -66,9 +68,10 @@ def ship(outputs: list[Output], stem: str) -> tuple[list[Any] | None, bytes]:
             blobs.append(content if isinstance(content, bytes) else disk.read(content))
             entries.append([role, name, executable, len(blobs[-1]), None])
         else:
-            path = f"{stem}-{number}"
+            path = f"{job['outbox']}/{attempt}-{number}"
             _post(content, path)
-            entries.append([role, name, executable, os.stat(path).st_size, disk.digest_of(path)])
+            digest = disk.digest_of(path) if job["travels"] else "stays on this machine"
+            entries.append([role, name, executable, os.stat(path).st_size, digest])
     return entries or None, b"".join(blobs)
 
 

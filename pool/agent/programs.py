@@ -64,7 +64,7 @@ class Programs:
             outputs.append(stdout)
         if scratch.outdir_used or job["outputs"]:
             outputs += files_in(scratch.outdir, job["outputs"])
-        return ship(outputs, f"{job['outbox']}/{task[0]}") if outputs else (None, b"")
+        return ship(outputs, job, task[0]) if outputs else (None, b"")
 
     def _stage(self, task: Task) -> list[str]:
         if self._job["ranged"]:

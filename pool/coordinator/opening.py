@@ -61,6 +61,7 @@ def _terms(job: LiveJob, node: Node) -> dict[str, Any]:
         "shell": plan.shell,
         "gives": plan.gives,
         "resident": vars(resident) if resident else None,
+        "travels": bool(node.ssh),
         "python": node.python,
         "path": plan.path_env if node.is_local else None,
         "requires": plan.requires,

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pool.formats.lending import is_untouched
 from pool.formats.model import Content, OutputFile
 from pool.store.results import Payload
 
@@ -95,9 +96,10 @@ def _parts_of(listed: str | None) -> list[Output]:
 
 
 def is_intact(parts: Path, listed: str | None) -> bool:
-    """A power cut can leave a part short though its row was committed."""
+    """A power cut can leave a part short though its row was committed, and a user edit one."""
     try:
-        return all((parts / str(o.place)).stat().st_size == o.size for o in _parts_of(listed))
+        sizes = {parts / str(output.place): output.size for output in _parts_of(listed)}
+        return all(part.stat().st_size == sizes[part] and is_untouched(part) for part in sizes)
     except OSError:
         return False
 

@@ -65,7 +65,7 @@ class Plan:
     recipe: dict[str, dict[str, str]] = field(default_factory=dict)
     """Digests of all that a result depends on besides its input and parameters."""
     env_digest: str = ""
-    """Of the forwarded variables, for --skip-done."""
+    """Of the forwarded variables and those in nodes.toml, for --skip-done."""
     notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
@@ -124,6 +124,8 @@ class Plan:
             skip_done=self.request.get("skip_done", False),
             inputs=tuple(self.request.get("inputs", ())),
             allow_partial=self.allow_partial,
+            cached=self.pure,
+            wants_folder=self.request.get("output", "").endswith("/"),
             recipe=hash_json((self.code.digest, self.command, self.groups, files, self.env_digest)),
         )
 

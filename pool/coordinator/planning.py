@@ -13,7 +13,6 @@ from pool.config.workspace import Workspace
 from pool.coordinator.caller import Caller
 from pool.coordinator.plan import Plan
 from pool.errors import UsageError
-from pool.formats.catalog import LAYOUTS
 from pool.shapes import JobRequest
 from pool.units import parse_duration_s, parse_size_bytes
 
@@ -107,13 +106,6 @@ def apply_options(
         plan.node_wait_s = parse_duration_s(options["node_wait"])
     if "output" in options:
         plan.output = absolute(options["output"], cwd)
-    wants_folder = options.get("output", "").endswith("/")
-    if wants_folder and plan.gives == "stdout" and plan.fuse not in LAYOUTS:
-        raise UsageError(
-            f"--output {options['output']} is a folder, but the command does not name {{outdir}}, "
-            "so its result is what it prints. Write its files into {outdir}, or add --fuse tree "
-            "to save what it prints under each input's name."
-        )
     if plan.fuse and plan.fuse.endswith(".py"):
         plan.fuse_script, plan.fuse = _find_fuse_script(plan, plan.fuse, cwd), FUSE_SCRIPT
 

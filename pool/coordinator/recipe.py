@@ -30,6 +30,13 @@ def variable_digests(env: dict[str, str], salt: str) -> dict[str, str]:
     return {name: hash_json((salt, value)) for name, value in env.items()}
 
 
+def env_digest(plan: Plan, env: dict[str, str], nodes: dict[str, Node], salt: str) -> str:
+    """Of the variables that were forwarded or are set in nodes.toml."""
+    settings = _node_settings(plan, nodes, salt)
+    settings.pop("python", None)
+    return hash_json(sorted({**settings, **variable_digests(env, salt)}.items()))
+
+
 def _node_settings(plan: Plan, nodes: dict[str, Node], salt: str) -> dict[str, str]:
     """The set of values that the job might meet, so that one more like node changes nothing."""
     values: dict[str, set[str]] = {}

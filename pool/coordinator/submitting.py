@@ -14,11 +14,10 @@ from pool.config.operators import Operator
 from pool.coordinator import outputs, preparing
 from pool.coordinator.caller import Caller
 from pool.coordinator.driver import Driver
-from pool.coordinator.hashing import hash_json
 from pool.coordinator.job import LiveJob
 from pool.coordinator.plan import Plan
 from pool.coordinator.planning import apply_options, find_operator, make_plan, shared_paths
-from pool.coordinator.recipe import Keys, recipe_of, variable_digests
+from pool.coordinator.recipe import Keys, env_digest, recipe_of
 from pool.errors import PoolError, UsageError
 from pool.formats import fuse
 from pool.formats.pieces import check_unchanged, describe
@@ -133,7 +132,7 @@ class Submission:
         driver, plan = self._driver, self.plan
         self.snapshot(folder)
         plan.recipe = recipe_of(plan, self.env, self._nodes, driver.store.id)
-        plan.env_digest = hash_json(sorted(variable_digests(self.env, driver.store.id).items()))
+        plan.env_digest = env_digest(plan, self.env, self._nodes, driver.store.id)
         fusing = plan.fusing(folder, self._nodes["local"].python)
         fuse.check(fusing, driver.published)
         skip = None

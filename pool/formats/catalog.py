@@ -30,8 +30,8 @@ UNCUTTABLE = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh91AY", b"\xd
 
 
 class Output(NamedTuple):
-    write: Callable[[Path, bool, BinaryIO], None]
-    """Writes a file of values; the flag says that it holds one merged value."""
+    write: Callable[[Path, bool, BinaryIO], list[str] | None]
+    """Writes a file of values; the flag says that it holds one merged value. May give notes."""
     join: Callable[[Contents, BinaryIO], None] | None = None
     """Joins files of this format, where putting one after another would not do."""
     binary: bool = False
@@ -55,7 +55,7 @@ OUTPUTS = {
 class Sequence(NamedTuple):
     """A fuser that writes results out one after another."""
 
-    values: Callable[[Iterable[Result], BinaryIO], None]
+    values: Callable[[Iterable[Result], BinaryIO], list[str] | None]
     texts: Callable[[Iterable[tuple[Fragment, Content]], BinaryIO], None]
     gives_text: bool = False
     """It makes a stream of values too."""

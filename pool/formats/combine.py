@@ -50,7 +50,7 @@ def _combine_group(how: Fusing, results: Iterable[Result], target: Path, notes: 
             out.write(encode(fuser.reduce(values)) + b"\n")
             return "single"
         if how.gives == "values":
-            fuser.values(results, out)
+            notes += [note for note in fuser.values(results, out) or () if note not in notes]
             return "stream" if fuser.gives_text else "items"
         fuser.texts(texts_of(results, how), out)
         return "stream"

@@ -9,7 +9,7 @@ from pool.formats.contents import all_bytes, copy_content, first_bytes
 from pool.formats.deliver import ARRAY, BYTES, ROWS, array_header, decode, decode_plain
 from pool.formats.model import Content, Fragment, Piece, Result
 from pool.formats.pieces import describe
-from pool.formats.rows import TableJoin, render
+from pool.formats.rows import Renderer, TableJoin
 
 
 class HeaderOnce:
@@ -78,11 +78,15 @@ def join_text_tables(texts: Iterable[tuple[Fragment, Content]], out: BinaryIO) -
         table.add(content, describe(fragment))
 
 
-def join_value_tables(results: Iterable[Result], out: BinaryIO) -> None:
-    join_text_tables(_value_tables(results), out)
+def join_value_tables(results: Iterable[Result], out: BinaryIO) -> list[str]:
+    renderer = Renderer()
+    join_text_tables(_value_tables(results, renderer), out)
+    return renderer.notes
 
 
-def _value_tables(results: Iterable[Result]) -> Iterator[tuple[Fragment, Content]]:
+def _value_tables(
+    results: Iterable[Result], renderer: Renderer
+) -> Iterator[tuple[Fragment, Content]]:
     """A function's table is CSV text, an object for each row, or lists with the header first."""
     names: list[str] = []
     for result in results:
@@ -102,7 +106,7 @@ def _value_tables(results: Iterable[Result]) -> Iterator[tuple[Fragment, Content
                     f"--fuse csv needs tables, but {describe(result.fragment)} gave neither CSV "
                     "text nor rows. Use --fuse concat."
                 )
-            yield result.fragment, render(rows)
+            yield result.fragment, renderer.rows(rows)
 
 
 def _cells(row: dict[str, Any], names: list[str], fragment: Fragment) -> list[Any]:

@@ -8,6 +8,7 @@ import json
 import math
 import struct
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,6 +20,7 @@ ARRAY = b'{%s"array"' % TAGGED
 ROWS = b'{%s"rows"' % TAGGED
 """An array that stands for as many items as it has rows."""
 
+_BULK_BYTES = 1 << 15
 _STRUCT_CODES = {
     "b": {1: "?"},
     "f": {2: "e", 4: "f", 8: "d"},
@@ -28,12 +30,22 @@ _STRUCT_CODES = {
 
 def decode(data: bytes) -> Any:
     """Arrays and tensors come back as NumPy arrays."""
-    return json.loads(data, object_hook=_restore if TAGGED in data else None)
+    return json.loads(data, object_hook=_restore) if TAGGED in data else _parse(data)
 
 
 def decode_plain(data: bytes) -> Any:
     """Only JSON types: arrays become lists, and bytes Base64."""
-    return json.loads(data, object_hook=_flatten if TAGGED in data else None)
+    return json.loads(data, object_hook=_flatten) if TAGGED in data else _parse(data)
+
+
+def _parse(data: bytes) -> Any:
+    if len(data) >= _BULK_BYTES:
+        import msgspec
+
+        # Three times as fast, but values may hold NaN or half a surrogate pair, which it refuses.
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(data)
+    return json.loads(data)
 
 
 def array_header(line: bytes) -> Any:

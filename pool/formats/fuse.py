@@ -16,9 +16,9 @@ from pool.formats.contents import copy_content, first_bytes
 from pool.formats.deliver import BYTES, ROWS, blocks_of, decode, item_lines, lines_of, print_values
 from pool.formats.folder import already_done, publish_files
 from pool.formats.ledger import Published
+from pool.formats.marks import mark_of
 from pool.formats.model import Fused, Fusing, Result
-from pool.formats.publish import Publisher, Writer, mark_of, objection
-from pool.formats.rows import guarded_cell
+from pool.formats.publish import Publisher, Writer, objection
 
 __all__ = ["already_done", "check", "fuse"]
 
@@ -73,7 +73,7 @@ def _same_file(path: Path, other: Path) -> bool:
 
 
 def _check_file(how: Fusing, output: Path, published: Published) -> None:
-    if output.is_dir():
+    if output.is_dir() or (how.wants_folder and how.gives == "stdout"):
         raise UsageError(
             f"--output {output} is a folder, but this job gives one stream. Name a file, or use "
             "--fuse tree to save each fragment's output under its input's name. A command that "
@@ -148,10 +148,8 @@ def _fuse(how: Fusing, results: Results, published: Published) -> Fused:
             if how.output and not seen.files:
                 fused.notes.append(f"The operator wrote no files, so {how.output} got none.")
         elif how.output:
-            writer = partial(_write, how, how.output.name, staged, shape)
+            writer = partial(_write, how, how.output.name, staged, shape, fused.notes)
             fused.output = _publish_file(how, how.output, writer, published).output
-            if how.gives == "values" and how.output.suffix.lower() in (".csv", ".tsv"):
-                _note_guarded(how.output, fused.notes)
             return fused
         if shape == "stream":
             fused.stream = staged.replace(how.folder / "stdout")
@@ -161,14 +159,6 @@ def _fuse(how: Fusing, results: Results, published: Published) -> Fused:
         return fused
     finally:
         staged.unlink(missing_ok=True)
-
-
-def _note_guarded(table: Path, notes: list[str]) -> None:
-    if cell := guarded_cell(table):
-        notes.append(
-            f"In {table.name}, text that a spreadsheet would run as a formula has a leading "
-            f"apostrophe, as in {cell}. A .jsonl or .parquet output keeps it exact."
-        )
 
 
 def _goes_to_folder(how: Fusing, seen: _Watch) -> bool:
@@ -204,13 +194,15 @@ def _publish_file(how: Fusing, output: Path, writer: Writer, published: Publishe
     return Fused(output)
 
 
-def _write(how: Fusing, name: str, staged: Path, shape: str, out: BinaryIO) -> None:
+def _write(
+    how: Fusing, name: str, staged: Path, shape: str, notes: list[str], out: BinaryIO
+) -> None:
     raw = shape != "stream" and _holds_only_bytes(staged)
     if name.lower().endswith(".gz"):
         start = decode(next(lines_of(staged))) if raw else first_bytes(staged, 3)
         if not start.startswith(GZIP_MAGIC):
             with gzip.GzipFile("", "wb", 6, out, mtime=0) as packed:
-                _write(how, name[:-3], staged, shape, cast(BinaryIO, packed))
+                _write(how, name[:-3], staged, shape, notes, cast(BinaryIO, packed))
             return
     form = catalog.output_for(name)
     if shape == "stream":
@@ -225,10 +217,10 @@ def _write(how: Fusing, name: str, staged: Path, shape: str, out: BinaryIO) -> N
         flat = staged.with_name("fused-rows")
         with open(flat, "wb") as file:
             file.writelines(grid.flat_rows(staged))
-        form.write(flat, False, out)
+        notes += form.write(flat, False, out) or ()
         flat.unlink()
     else:
-        form.write(staged, shape == "single", out)
+        notes += form.write(staged, shape == "single", out) or ()
 
 
 def _holds_only_bytes(values: Path) -> bool:

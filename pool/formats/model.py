@@ -122,6 +122,10 @@ class Fusing(Struct, frozen=True):
     """The interpreter for `script`, and the PATH on which to find it."""
     force: bool = False
     allow_partial: bool = False
+    cached: bool = False
+    """Later jobs may take these results from the cache."""
+    wants_folder: bool = False
+    """The output was typed with a trailing slash."""
     recipe: str = ""
     """A digest of the operator's code and parameters, for `--skip-done`."""
     skip_done: bool = False

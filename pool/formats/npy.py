@@ -119,7 +119,7 @@ def join(contents: Contents, out: BinaryIO) -> None:
 
 def _value_blocks(values: Path, read_rows: Callable[[bytes], Any]) -> Iterator[Any]:
     for block in blocks_of(values, BLOCK_BYTES):
-        lines = block.splitlines(keepends=True) if ROWS in block else [block]
+        lines = io.BytesIO(block).readlines() if ROWS in block else [block]
         for whole_rows, same in groupby(lines, lambda line: line.startswith(ROWS)):
             if whole_rows:
                 yield from map(read_rows, same)

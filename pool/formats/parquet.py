@@ -6,7 +6,7 @@ import io
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,9 +14,10 @@ from typing import Any, BinaryIO
 from pool.agent.values import encode, encode_each
 from pool.errors import PoolError, UsageError
 from pool.formats import sizing, text
+from pool.formats.deliver import blocks_of, decode, items_of
 from pool.formats.limits import pyarrow, refuse_count
 from pool.formats.model import Contents, Piece, Splitting
-from pool.formats.rows import batches_of_rows, column_of
+from pool.formats.rows import column_of, rows_of_merged
 from pool.formats.scratch import Copy
 
 MAGIC = b"PAR1"
@@ -145,10 +146,7 @@ def write_values(values: Path, single: bool, out: BinaryIO) -> None:
     arrow = pyarrow()
     with tempfile.TemporaryFile(dir=values.parent) as parsed:
         count = 0
-        for batch in batches_of_rows(values, single, ROW_GROUP_BYTES // 16):
-            rows = [row if isinstance(row, dict) else {"value": row} for row in batch]
-            names = dict.fromkeys(chain.from_iterable(rows))
-            table = arrow.table({name: _column(name, rows) for name in names})
+        for table in _tables(values, single):
             with arrow.ipc.new_stream(parsed, table.schema) as stream:
                 stream.write_table(table)
             count += 1
@@ -158,6 +156,41 @@ def write_values(values: Path, single: bool, out: BinaryIO) -> None:
             return (arrow.ipc.open_stream(parsed).read_all() for _ in range(count))
 
         _write(tables, out)
+
+
+def _tables(values: Path, single: bool) -> Iterator[Any]:
+    if single:
+        yield _table(rows_of_merged(decode(values.read_bytes())))
+        return
+    table = None
+    for block in blocks_of(values, ROW_GROUP_BYTES // 16):
+        if table and (alike := _read_as(table.schema, block)):
+            yield alike
+        elif items := items_of(block):
+            yield (table := _table(items))
+
+
+def _table(items: list[Any]) -> Any:
+    rows = [item if isinstance(item, dict) else {"value": item} for item in items]
+    names = dict.fromkeys(chain.from_iterable(rows))
+    return pyarrow().table({name: _column(name, rows) for name in names})
+
+
+def _read_as(schema: Any, block: bytes) -> Any:
+    """Arrow parses plain objects that fit a known schema in a fifth of the time. Else None."""
+    types, reader = pyarrow().types, pyarrow("json")
+    kinds = (types.is_int64, types.is_float64, types.is_string, types.is_boolean)
+    flat = all(any(kind(column) for kind in kinds) for column in schema.types)
+    # An escape may be a tag, or half a surrogate pair.
+    if flat and (b"\n" + block).count(b"\n{") == block.count(b"\n") and b"\\u" not in block:
+        options = reader.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
+        with suppress(pyarrow().ArrowInvalid):
+            table = reader.read_json(io.BytesIO(block), parse_options=options)
+            floats = (column for column in table.columns if types.is_float64(column.type))
+            # Past 2**53, it would round an integer in a column of floats without a word.
+            if not any((abs(column.to_numpy()) >= 2**53).any() for column in floats):
+                return table
+    return None
 
 
 def _column(name: str, rows: list[dict[str, Any]]) -> Any:

@@ -4,22 +4,21 @@ A file is written under a temporary name, entered in the ledger, then renamed. A
 any two steps leaves the old content or the new, and the ledger recognises both.
 """
 
-import hashlib
 import os
 import stat
-import zlib
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from pool.formats import lending
 from pool.formats.contents import copy_content
 from pool.formats.ledger import Entry, Published
+from pool.formats.marks import HASHED_BYTES, digest, mark_of
 from pool.formats.model import Content
-from pool.formats.pieces import BLOCK_BYTES
 
 Writer = Callable[[BinaryIO], None]
-HASHED_BYTES = 8 << 20
 BATCH_FILES = 256
 FOREIGN = "was not written by pool"
 EDITED = "was edited after pool wrote it"
@@ -30,22 +29,6 @@ class Staged(NamedTuple):
     temporary: str
     mark: str
     source: str
-
-
-def mark_of(path: str, status: os.stat_result) -> str:
-    """By content, since some editors keep a file's time. For large files a CRC is far quicker."""
-    if not stat.S_ISREG(status.st_mode):
-        return "special"
-    try:
-        with open(path, "rb", buffering=0) as file:
-            if status.st_size <= HASHED_BYTES:
-                return _digest(file.read())
-            crc = 0
-            while block := file.read(BLOCK_BYTES):
-                crc = zlib.crc32(block, crc)
-            return f"{status.st_size}:{crc:08x}"
-    except PermissionError:
-        return "unreadable"
 
 
 def objection(mark: str, entry: Entry | None) -> str | None:
@@ -89,13 +72,17 @@ class Publisher:
         self.kept: dict[str, str] = {}
         """The names it left alone, and why."""
         self.count = 0
+        self.may_lend = False
+        """Large contents are the job's own, and no cache will need them unchanged."""
         self.on_replace: Callable[[Staged, Entry], None] = lambda staged, entry: None
         self._published, self._spare, self._force = published, spare, force
         self._prefix = os.path.join(self.folder, "")
         # The same for each run of one job, so that a rerun clears what a crash left behind.
-        self._temporary = f".pool-{_digest(os.fsencode(spare))[:12]}-"
+        self._temporary = f".pool-{digest(os.fsencode(spare))[:12]}-"
         self._obstacles: dict[str, str | None] = {"": None}
         self._staged: list[Staged] = []
+        self._markers = ThreadPoolExecutor(4)
+        self._marking: dict[int, Future[str]] = {}
 
     def __enter__(self) -> "Publisher":
         os.makedirs(self.folder, exist_ok=True)
@@ -106,6 +93,7 @@ class Publisher:
             if kind is None:
                 self.commit()
         finally:
+            self._markers.shutdown(cancel_futures=True)
             for staged in self._staged:
                 with suppress(FileNotFoundError):
                     os.unlink(staged.temporary)
@@ -126,18 +114,26 @@ class Publisher:
         if not base:
             return
         temporary = f"{self._prefix}{parent}{slash}{self._temporary}{len(self._staged)}"
-        write_file(temporary, content, executable)
+        lent = self._write(temporary, content, executable)
         self._staged.append(Staged(name, temporary, "", source))
         if isinstance(content, bytes) and len(content) <= HASHED_BYTES:
-            mark = _digest(content)
+            self._staged[-1] = Staged(name, temporary, digest(content), source)
         else:
-            mark = mark_of(temporary, os.stat(temporary))
-        self._staged[-1] = Staged(name, temporary, mark, source)
+            self._marking[len(self._staged) - 1] = self._markers.submit(_mark, temporary, lent)
         if durable:
             with open(temporary, "rb") as file:
                 os.fsync(file.fileno())
         if len(self._staged) >= BATCH_FILES:
             self.commit()
+
+    def _write(self, path: str, content: Content | Writer, executable: bool) -> Path | None:
+        """Returns the content if it was lent, and not copied."""
+        if self.may_lend and isinstance(content, Path) and content.stat().st_size > HASHED_BYTES:
+            write_file(path, b"", executable)
+            if lending.lend(content, path):
+                return content
+        write_file(path, content, executable)
+        return None
 
     def _obstacle(self, parent: str) -> str | None:
         """Make a folder, or say what stands in its way. A link may not lead out of the output."""
@@ -157,6 +153,9 @@ class Publisher:
         """Move the files added so far into place."""
         if not self._staged:
             return
+        while self._marking:
+            position, marking = self._marking.popitem()
+            self._staged[position] = self._staged[position]._replace(mark=marking.result())
         known = self._published.entries([self._prefix + staged.name for staged in self._staged])
         moves = []
         for staged in self._staged:
@@ -203,5 +202,8 @@ class Publisher:
             write_file(self._spare / name, content, executable)
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+def _mark(path: str, lent: Path | None) -> str:
+    mark = mark_of(path, os.stat(path))
+    if lent:
+        lending.vouch_for(lent, mark)
+    return mark

@@ -5,7 +5,7 @@ import csv
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, repeat
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,29 +15,26 @@ from pool.agent import tables
 from pool.agent.values import encode
 from pool.errors import PoolError
 from pool.formats.contents import copy_content, first_bytes
-from pool.formats.deliver import blocks_of, decode, decode_plain, items_of
+from pool.formats.deliver import blocks_of, decode_plain, items_of
 from pool.formats.model import Content
 
 _FORMULA = re.compile(r"\s*[-=+@]|[\t\r]")
 _MAY_HOLD_FORMULA = re.compile(f"\0(?:{_FORMULA.pattern})")
-_GUARDED = re.compile(rb"""(?m)(?:^|[,\t])"?(' *[-=+@][^,\t\n"]{0,30})""")
 _HEADER_BYTES = 1 << 20
 _BATCH_BYTES = 1 << 16
 
 
-def batches_of_rows(
-    values: Path, single: bool, batch_bytes: int, parse: Callable[[bytes], Any] = decode
-) -> Iterator[list[Any]]:
-    """Each item is a row. A merged object gives a row for each key."""
+def _batches(values: Path, single: bool) -> Iterator[list[Any]]:
     if single:
-        yield _rows_of_merged(parse(values.read_bytes()))
+        yield rows_of_merged(decode_plain(values.read_bytes()))
         return
-    for block in blocks_of(values, batch_bytes):
-        if rows := items_of(block, parse):
+    for block in blocks_of(values, _BATCH_BYTES):
+        if rows := items_of(block, decode_plain):
             yield rows
 
 
-def _rows_of_merged(value: Any) -> list[Any]:
+def rows_of_merged(value: Any) -> list[Any]:
+    """An object gives a row for each key."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     if all(isinstance(item, dict) and "key" not in item for item in value.values()):
@@ -45,24 +42,26 @@ def _rows_of_merged(value: Any) -> list[Any]:
     return [{"key": key, "value": item} for key, item in value.items()]
 
 
-def write_values(values: Path, single: bool, out: BinaryIO, separator: str = ",") -> None:
+def write_values(values: Path, single: bool, out: BinaryIO, separator: str = ",") -> list[str]:
     """Objects give named columns, lists give bare rows, and other items a column `value`."""
     names: dict[str, None] = {}
+    renderer = Renderer(separator)
     with tempfile.TemporaryFile(dir=values.parent) as body:
-        while not _write_body(values, single, names, body, separator):
+        while not _write_body(values, single, names, body, renderer):
             body.truncate(body.seek(0))
         if names:
-            out.write(render([list(names)], separator))
+            out.write(renderer.rows([list(names)]))
         body.seek(0)
         shutil.copyfileobj(body, out, _BATCH_BYTES)
+    return renderer.notes
 
 
 def _write_body(
-    values: Path, single: bool, names: dict[str, None], body: IO[bytes], separator: str
+    values: Path, single: bool, names: dict[str, None], body: IO[bytes], renderer: "Renderer"
 ) -> bool:
     """Adds to `names`. False if a column turned up late, so that earlier rows lack its cell."""
     complete = True
-    for number, batch in enumerate(batches_of_rows(values, single, _BATCH_BYTES, decode_plain)):
+    for number, batch in enumerate(_batches(values, single)):
         kinds, known = set(map(type, batch)), len(names)
         if kinds != {dict}:
             batch = [row if isinstance(row, dict | list) else {"value": row} for row in batch]
@@ -71,10 +70,9 @@ def _write_body(
         complete = complete and (not number or len(names) == known)
         if complete and (list in kinds or not names):
             rows = [row if isinstance(row, list) else list(map(row.get, names)) for row in batch]
-            body.write(render(rows, separator))
+            body.write(renderer.rows(rows))
         elif complete:
-            columns = [_column(column_of(name, batch)) for name in names]
-            body.write(_as_lines(zip(*columns, strict=True), separator))
+            body.write(renderer.columns(column_of(name, batch) for name in names))
     return complete
 
 
@@ -82,42 +80,50 @@ def column_of(name: str, rows: list[dict[str, Any]]) -> list[Any]:
     return list(map(dict.get, rows, repeat(name)))
 
 
-def _column(values: list[Any]) -> list[Any]:
-    """The cells. Most columns are shown in one pass to need no change."""
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds == {str} and not _MAY_HOLD_FORMULA.search("\0".join(["", *filter(None, values)])):
-        return values
-    return values if kinds <= {int, float} else list(map(_cell, values))
+class Renderer:
+    """Rows as text. A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
 
+    def __init__(self, separator: str = ",") -> None:
+        self._separator = separator
+        self.notes: list[str] = []
 
-def render(rows: list[list[Any]], separator: str = ",") -> bytes:
-    return _as_lines((map(_cell, row) for row in rows), separator)
+    def rows(self, rows: list[list[Any]]) -> bytes:
+        return self._lines(map(self._cell, row) for row in rows)
 
+    def columns(self, columns: Iterable[list[Any]]) -> bytes:
+        return self._lines(zip(*map(self._column, columns), strict=True))
 
-def _as_lines(rows: Iterable[Iterable[Any]], separator: str) -> bytes:
-    lines: list[str] = []
-    # With CRLF as its line end the writer quotes both characters; rows then get a plain LF.
-    sink = SimpleNamespace(write=lines.append)
-    csv.writer(sink, delimiter=separator, lineterminator="\r\n").writerows(rows)
-    return "\n".join([*(line[:-2] for line in lines), ""]).encode("utf-8", "backslashreplace")
+    def _lines(self, rows: Iterable[Iterable[Any]]) -> bytes:
+        lines: list[str] = []
+        # With CRLF as its line end the writer quotes both characters; rows then get a plain LF.
+        sink = SimpleNamespace(write=lines.append)
+        csv.writer(sink, delimiter=self._separator, lineterminator="\r\n").writerows(rows)
+        bare = map(str.removesuffix, lines, repeat("\r\n"))
+        return "\n".join([*bare, ""]).encode("utf-8", "backslashreplace")
 
+    def _column(self, values: list[Any]) -> list[Any]:
+        """The cells. Most columns are shown in one pass to need no change."""
+        kinds = set(map(type, values)) - {type(None)}
+        if kinds == {str} and not _MAY_HOLD_FORMULA.search("\0".join(["", *filter(None, values)])):
+            return values
+        return values if kinds <= {int, float} else list(map(self._cell, values))
 
-def _cell(value: Any) -> Any:
-    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    if isinstance(value, str):
-        risky = _FORMULA.match(value) and not tables.NUMBER.fullmatch(value.strip(" "))
-        return f"'{value}" if risky and value not in ("-", "+") else value
-    if isinstance(value, bytes):
-        return _cell(base64.b64encode(value).decode())
-    return encode(value).decode() if isinstance(value, bool | list | dict) else value
+    def _cell(self, value: Any) -> Any:
+        if isinstance(value, str):
+            risky = _FORMULA.match(value) and not tables.NUMBER.fullmatch(value.strip(" "))
+            return self._guarded(value) if risky and value not in ("-", "+") else value
+        if isinstance(value, bytes):
+            return self._cell(base64.b64encode(value).decode())
+        return encode(value).decode() if isinstance(value, bool | list | dict) else value
 
-
-def guarded_cell(table: Path) -> str | None:
-    """The start of the first cell that was given an apostrophe."""
-    for block in blocks_of(table, _HEADER_BYTES):
-        if b"'" in block and (found := _GUARDED.search(block)):
-            return found[1].decode(errors="replace")
-    return None
+    def _guarded(self, text: str) -> str:
+        if not self.notes:
+            shown = repr(text[:30])[1:-1]
+            self.notes.append(
+                "In the table, text that a spreadsheet would run as a formula has a leading "
+                f"apostrophe, as in '{shown}. A .jsonl or .parquet output keeps it exact."
+            )
+        return f"'{text}"
 
 
 def header_of(content: Content) -> bytes:

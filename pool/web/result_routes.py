@@ -197,7 +197,8 @@ def _files(root: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _archive(root: Path, top: str, out: BinaryIO) -> None:
-    with tarfile.open(fileobj=out, mode="w|", format=tarfile.GNU_FORMAT) as archive:
+    sizes: dict[str, Any] = {"bufsize": _CHUNK_BYTES, "copybufsize": _CHUNK_BYTES}
+    with tarfile.open(fileobj=out, mode="w|", format=tarfile.GNU_FORMAT, **sizes) as archive:
         for name, path in _files(root):
             entry, stat = tarfile.TarInfo(f"{top}/{name}"), path.stat()
             entry.size, entry.mtime = stat.st_size, int(stat.st_mtime)

@@ -212,7 +212,9 @@ class Interfaces:
             reply.read()
 
     def clear(self) -> None:
+        """pool's own copies too: memory that was just freed is much quicker to fill on a VM."""
         self._on.call("sh", "-c", "rm -rf out[0-9]*")
+        self._pool.gc()
 
 
 def measure(on: Rig, ways: Interfaces) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -61,6 +62,9 @@ def test_a_nightly_rerun_keeps_old_outputs_and_corrections(pool):
     assert pool.json("exec", "--skip-done", *nightly)["fragments"]["total"] == 0
     changed = pool.json("exec", "--skip-done", "--env", "MODE", *nightly, env={"MODE": "new"})
     assert changed["fragments"]["total"] > 0
+    pool.run("exec", "--skip-done", *nightly)
+    pool.node("local", env={"MODE": "newer"})
+    assert pool.json("exec", "--skip-done", *nightly)["fragments"]["total"] > 0
     assert listing(pool.cwd / "in/out") == {**expected, "latest": b"LAST"}
 
 
@@ -175,3 +179,15 @@ def test_nodes_toml_saved_on_windows(pool):
     text = path.read_text().replace("[nodes.m1]", '[nodes.m1]\ntags = ["windows"]')
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     assert pool.json("exec", "--on", "windows", "--", "true")["nodes"] == {"m1": 1}
+
+
+def test_editing_a_large_output_does_not_change_what_the_job_gives(pool):
+    fill = f"echo ran >>{pool.cwd}/runs; head -c {9 << 20} /dev/zero >{{outdir}}/{{start}}"
+    pool.run("exec", "--range", "0:2", "--output", "out", "--shell", "--", fill)
+    with (pool.cwd / "out/0").open("r+b") as edited:
+        edited.write(b"mine")
+    pool.run("resume", "last", "--output", "again")
+    assert listing(pool.cwd / "again") == dict.fromkeys("01", bytes(9 << 20))
+    assert (pool.cwd / "out/0").read_bytes().startswith(b"mine")
+    assert (pool.cwd / "runs").read_text().count("ran") == 2 + (sys.platform == "linux")
+    assert not (pool.cwd / "again/1").samefile(pool.cwd / "out/1")

@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 import sys
 
 import numpy as np
@@ -228,3 +229,46 @@ def test_fuse_script_errors_show_its_traceback(desk, scripted):
     with pytest.raises(PoolError, match=r'(?s)fuse.py", line 3.*ZeroDivisionError') as error:
         scripted("1 / 0", desk.values(1))
     assert "script_host" not in str(error.value)
+
+
+@pytest.mark.parametrize(("output", "mode"), [("t.csv.gz", None), ("t.tsv", None), (None, "csv")])
+def test_every_table_that_guards_a_formula_says_so(desk, output, mode):
+    assert desk.fuse(desk.values([{"a": "'=1"}]), mode, output=output).notes == []
+    (note,) = desk.fuse(desk.values([{"a": "=SUM(1)"}]), mode, output=output).notes
+    assert "'=SUM(1)" in note
+
+
+@pytest.mark.parametrize(
+    "odd", [math.nan, -math.inf, 10**30, -(2**63) - 1, 5e-324, -0.0, "\udcff", "\0\u2028"]
+)
+def test_many_values_are_read_as_exactly_as_few(desk, odd):
+    values = [odd] * 20_000
+    assert repr(load_values(desk.fuse(desk.values(values)).values, False)) == repr(values)
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        {"n": 2, "x": 0.1 + 0.2, "s": "2020-01-01", "b": False},
+        {"s": 'ü"\n\\', "n": None, "x": 3},
+        {"n": 1.0, "x": math.inf},
+        {"n": -(2**63), "x": math.nan, "new": [1]},
+        {"s": b"bytes"},
+        {},
+        None,
+    ],
+)
+def test_parquet_is_the_same_however_the_rows_are_batched(desk, monkeypatch, later):
+    rows = [{"n": 1, "x": 0.5, "s": "a", "b": True}, later, later]
+    whole = pq.read_table(desk.fuse(desk.values(rows), output="whole.parquet").output)
+    monkeypatch.setattr("pool.formats.parquet.ROW_GROUP_BYTES", 1)
+    batched = pq.read_table(desk.fuse(desk.values(rows), output="batched.parquet").output)
+    assert batched.schema == whole.schema
+    assert repr(batched.to_pylist()) == repr(whole.to_pylist())
+
+
+@pytest.mark.parametrize("later", [{"n": "1"}, {"s": 1}, {"s": "\udcff"}, {"x": 2**53 + 1}])
+def test_parquet_refuses_a_late_value_that_its_column_cannot_hold(desk, monkeypatch, later):
+    monkeypatch.setattr("pool.formats.parquet.ROW_GROUP_BYTES", 1)
+    with pytest.raises(PoolError, match="cannot be stored as Parquet"):
+        desk.fuse(desk.values([{"n": 1, "x": 0.5, "s": "a"}, later]), output="x.parquet")

@@ -1,5 +1,6 @@
 import os
 import resource
+import sys
 from pathlib import Path
 
 import pytest
@@ -170,7 +171,7 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_litter(desk, nightly):
     resource.setrlimit(resource.RLIMIT_FSIZE, (8 << 20, before[1]))
     try:
         with pytest.raises(PoolError, match="Nothing incomplete was published"):
-            nightly(lambda piece, data: {"small": data, "a.out": big})
+            nightly(lambda piece, data: {"small": data, "a.out": big}, cached=True)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert desk.listing("out") == {"a.out": b"OLD"}
@@ -251,3 +252,23 @@ def test_an_edit_that_keeps_a_large_files_size_and_time_is_noticed(desk):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(UsageError, match="was edited"):
         desk.fuse(results, gives="stdout", output="large")
+
+
+def test_a_large_result_is_not_copied_unless_that_would_show(desk, nightly, tmp_path):
+    desk.write("in/a")
+    parts = {name: tmp_path / name for name in ("plain", "cached", "grouped")}
+    for part in parts.values():
+        part.write_bytes(b"x" * (9 << 20))
+        part.chmod(0o600)
+    nightly(lambda piece, data: {"first": parts["plain"], "second": parts["plain"], "tiny": data})
+    nightly(lambda piece, data: {"cached": parts["cached"]}, cached=True)
+    out = desk.cwd / "out"
+    assert (out / "first").samefile(parts["plain"]) == (sys.platform == "linux")
+    assert (out / "first").stat().st_mode == (out / "tiny").stat().st_mode
+    assert (out / "second").stat().st_nlink == (out / "cached").stat().st_nlink == 1
+    assert set(desk.listing("out")) == {"first", "second", "tiny", "cached"}
+    if os.getuid() == 0:
+        os.chown(out, 0, 4242)
+        out.chmod(0o2775)
+        nightly(lambda piece, data: {"grouped": parts["grouped"]})
+        assert (out / "grouped").stat().st_gid == 4242
