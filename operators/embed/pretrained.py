@@ -20,6 +20,7 @@ CPU_BATCH_TOKENS = 512
 GPU_BATCH_TOKENS = 16_384
 
 SETTINGS = ["*.json", "*.txt", "*.model", "0_Transformer/*", "*_Dense/*", "*_LayerNorm/*"]
+WEIGHTS = ["model*.safetensors", "pytorch_model*.bin"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class Source:
         torch.set_num_threads(context.threads)
         transformers.logging.disable_progress_bar()
         name = context.params["model"]
-        return cls(name, fetch(name), context.device, getattr(torch, context.params["precision"]))
+        folder = fetch(name)
+        if not os.path.isdir(os.path.expanduser(name)):
+            context.versions[name] = version_of(folder)
+        return cls(name, folder, context.device, getattr(torch, context.params["precision"]))
 
     def settings(self, name: str) -> Any:
         path = self.folder / name
@@ -66,9 +70,15 @@ def fetch(name: str) -> Path:
         ) from None
 
 
+def version_of(snapshot: Path) -> str:
+    """The Hub's cache names each file by its content. Only new weights make a new version."""
+    weights = next((found for each in WEIGHTS if (found := sorted(snapshot.glob(each)))), [])
+    return " ".join(file.resolve().name for file in weights)
+
+
 def download(name: str) -> Path:
     """A repository often holds its weights in five formats: take one."""
-    for weights in ("model*.safetensors", "pytorch_model*.bin"):
+    for weights in WEIGHTS:
         folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=[*SETTINGS, weights]))
         if any(folder.glob(weights)):
             break

@@ -143,6 +143,7 @@ class Functions:
         self.device: str = job["device"]
         self.state: Any = None
         self.cpu_s = 0.0
+        self.versions: dict[str, str] = {}
         self.turn_to(job)
         if job["cwd"]:
             os.chdir(job["cwd"])
@@ -155,7 +156,9 @@ class Functions:
         if callable(getattr(module, "setup", None)):
             params = json.loads(job["setup"])
             context = SimpleNamespace(params=params, device=self.device, threads=job["cpus"])
+            context.versions = {}
             self.state = _awaited(module.setup(context))
+            self.versions = {str(name): str(each) for name, each in context.versions.items()}
 
     def turn_to(self, job: dict[str, Any]) -> None:
         self.job = job

@@ -45,6 +45,8 @@ class Job:
         # Queued attempts by what `setup` must be given, so that a batch needs only one worker.
         self.lanes: dict[bytes, deque[Attempt]] = {}
         self.workers: list[Worker] = []
+        self.versions: list[dict[str, str]] = []
+        """What its workers say that they loaded."""
         self.pins: list[str] = []
         self.is_open = True
         self.mean_s: float | None = None

@@ -139,7 +139,7 @@ class Node:
                 "jobs": list(self.jobs),
             }
         )
-        self.results.resend()
+        self.results.resend(self.jobs.values())
 
     def _on_ping(self, message: Message, _: bytes) -> None:
         loaded = (w for w in self.crew.workers if w.is_function and w.ready and not w.ending)

@@ -120,6 +120,7 @@ class Planner:
         return {
             **{name: request.get(name) for name in ("gives", "shell", "count", "ranged", "cpus")},
             "outputs": request.get("outputs") or [],
+            "builtin": request.get("builtin", False),
             "travels": request.get("travels", True),
             "param_names": list({name for group in groups for name in group}),
             "nice": settings.get("nice") or 0,

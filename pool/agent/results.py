@@ -125,7 +125,14 @@ class Results:
     def running(self) -> list[int]:
         return [a.id for a in self.attempts.values() if a.announced and a.result is None]
 
-    def resend(self) -> None:
+    def declare_versions(self, job: Job) -> None:
+        """Ahead of the results that were made with them."""
+        for versions in job.versions:
+            self._link.send({"type": "versions", "job": job.id, "versions": versions})
+
+    def resend(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self.declare_versions(job)
         self.checkpoints.resend()
         self._unsent = [a for a in self.attempts.values() if a.result is not None]
         self.flush()

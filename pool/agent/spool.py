@@ -13,7 +13,7 @@ from typing import Any, Sequence
 # A worker starts no further attempt of a batch once the batch has taken this long.
 OVERRUN_S = 0.05
 
-READY = 0  # load_s
+READY = 0  # load_s, versions
 BEGUN = 1
 FINISHED = 2  # wall_s, cpu_s, outputs, blob
 FAILED = 3  # wall_s, cpu_s, cause, message, whether to add the log's tail

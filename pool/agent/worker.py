@@ -108,7 +108,8 @@ class Worker:
         except BaseException as error:
             self._fail_to_load(error, time.monotonic() - started_s)
         self._flush_log()
-        self._record((spool.READY, time.monotonic() - started_s))
+        versions = self._runner.versions if job["kind"] == "function" else {}
+        self._record((spool.READY, time.monotonic() - started_s, versions))
         self._ring()
 
     def _fail_to_load(self, error: BaseException, wall_s: float) -> NoReturn:
@@ -154,6 +155,9 @@ class Worker:
     def _explain(self, error: BaseException) -> tuple[str, str, bool]:
         if isinstance(error, Failure):
             cause, message, with_log = error.cause, str(error), error.with_log
+        elif self._is_about_the_input(error):
+            cause, with_log = "error", False
+            message = f"bad {'input' if self._runner else 'setting'}: {error}"
         else:
             cause, message, with_log = _cause_of(error), self._traceback(error), False
         folder = os.path.dirname(self._job["outbox"])
@@ -162,6 +166,16 @@ class Worker:
             cause, message = "node", f"the disk that holds {folder} is full\n{message}"
         message = spool.mask(message, self._job["secrets"])
         return cause, message[-_TRACEBACK_CHARACTERS:], with_log
+
+    def _is_about_the_input(self, error: BaseException) -> bool:
+        """pool's own reader or operator refused it, and a traceback would only hide why."""
+        if not isinstance(error, ValueError):
+            return False
+        import traceback
+
+        origin = traceback.extract_tb(error.__traceback__)[-1].filename
+        in_builtin = self._job["builtin"] and origin.startswith(f"{self._job['folder']}/")
+        return bool(in_builtin or origin == f"{_PACKAGE}/records.py")
 
     def _traceback(self, error: BaseException) -> str:
         import traceback

@@ -53,6 +53,7 @@ class Worker:
         self.retiring = False
         self.ending = False
         self.load_s = 0.0
+        self._versions: dict[str, str] = {}
         self.attempts_run = 0
         self.resident_bytes = 0
         # When the daemon saw the batch begin, the present attempt begin, and the worker go idle.
@@ -109,6 +110,9 @@ class Worker:
         self._control = Stream(loop, control, os.dup(control), self._rung, self._hung_up)
 
     def run(self, job: Job, plan: Plan, batch: list[Attempt], gpus: list[str]) -> None:
+        if self._versions and self._versions not in job.versions:
+            job.versions.append(self._versions)
+            self._crew.results.declare_versions(job)
         order = None
         if self._told[0] is not plan or self._told[1] != gpus:
             self._told = plan, gpus
@@ -170,7 +174,7 @@ class Worker:
             self._crew.rest(self)
         elif record[0] == spool.READY:
             self.finish_log()
-            self.ready, self.load_s = True, record[1]
+            self.ready, self.load_s, self._versions = True, record[1], record[2]
             self._crew.loaded(self)
         else:
             _, wall_s, cpu_s, cause, message, with_log = record

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pool.agent.wire import Message
 from pool.config.nodes import Node
+from pool.coordinator import versions
 from pool.coordinator.collecting import Collector
 from pool.coordinator.staging import Stager
 from pool.core import events
@@ -167,6 +168,8 @@ class Contact:
                 self.driver.note(job.activity[node], job.id, node)
             case "loaded" if job:
                 tell(events.WorkerLoaded(job.id, node, float(message["load_s"])))
+            case "versions" if job:
+                versions.check_worker(self.driver, job, node, message["versions"])
             case "started":
                 self._started(message["attempts"])
             case "returned":

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct, field
 
-from pool.coordinator import outputs
+from pool.coordinator import outputs, versions
 from pool.coordinator.job import LiveJob
 from pool.core.events import FragmentsOffered
 from pool.store import Store
@@ -24,6 +24,8 @@ class _Feed(Struct):
     """How many still wait for their twin."""
     keys: dict[int, bytes] = field(default_factory=dict)
     """The key of each fragment that the scheduler holds."""
+    sources: dict[int, bool] = field(default_factory=dict)
+    """Whether the cached results of each earlier job are of the versions that this one uses."""
 
 
 class _Flight(Struct):
@@ -95,7 +97,7 @@ class Feeder:
                 continue
             if job.keys:
                 key = job.key_of(fragment, contents[position])
-                if reuse and (hit := self._from_cache(job, fragment, key)):
+                if reuse and (hit := self._from_cache(feed, fragment, key)):
                     hits.append(hit)
                     continue
                 flight = self._flights.setdefault(key, _Flight(feed, fragment))
@@ -111,9 +113,14 @@ class Feeder:
             job.done += len(hits)
         return needed
 
-    def _from_cache(self, job: LiveJob, fragment: int, key: bytes) -> NewResult | None:
-        hit = self._store.results.cached(key)
+    def _from_cache(self, feed: _Feed, fragment: int, key: bytes) -> NewResult | None:
+        job, hit = feed.job, self._store.results.cached(key)
         if hit is None:
+            return None
+        if hit.job not in feed.sources:
+            theirs = self._store.jobs.plan(hit.job).get("versions", {})
+            feed.sources[hit.job] = not versions.clash(self._store, job, theirs)
+        if not feed.sources[hit.job]:
             return None
         if hit.outputs and not outputs.share(
             job.folder.with_name(str(hit.job)) / "parts", job.parts, hit.outputs

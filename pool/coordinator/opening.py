@@ -1,10 +1,12 @@
 """Opening a job on a node: its code, its shared files and its environment."""
 
 import asyncio
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pool.agent.wire import Message
 from pool.config.nodes import Node
+from pool.config.operators import BUILTINS
 from pool.coordinator.hashing import bytes_of
 from pool.coordinator.job import LiveJob
 from pool.coordinator.plan import Tree
@@ -56,6 +58,7 @@ def _terms(job: LiveJob, node: Node) -> dict[str, Any]:
         "job": job.id,
         "operator": plan.operator,
         "kind": resident.kind if resident else plan.kind,
+        "builtin": not resident and Path(plan.operator_folder or "").parent == BUILTINS,
         "entry": plan.entry,
         "command": plan.command,
         "shell": plan.shell,

@@ -66,6 +66,8 @@ class Plan:
     """Digests of all that a result depends on besides its input and parameters."""
     env_digest: str = ""
     """Of the forwarded variables and those in nodes.toml, for --skip-done."""
+    versions: dict[str, str] = field(default_factory=dict)
+    """A digest for each thing that `setup` loaded from outside, by the name that it gave."""
     notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:

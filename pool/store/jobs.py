@@ -88,6 +88,10 @@ class Jobs:
                 (total, plan.get("priority"), job),
             )
 
+    def amend_plan(self, job: int, plan: dict[str, Any]) -> None:
+        with self._db.write() as sql:
+            sql.execute("UPDATE plans SET plan = ? WHERE job = ?", (json.dumps(plan), job))
+
     def grow(self, job: int) -> None:
         with self._db.write() as sql:
             sql.execute("UPDATE jobs SET total = total + 1 WHERE id = ?", (job,))

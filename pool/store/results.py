@@ -66,6 +66,14 @@ class Results:
         ).fetchone()
         return Hit._make(row) if row else None
 
+    def uncache_where_plan_has(self, digest: str) -> None:
+        with self._db.write() as sql:
+            sql.execute(
+                "UPDATE results SET key = NULL"
+                " WHERE job IN (SELECT job FROM plans WHERE instr(plan, ?))",
+                (digest,),
+            )
+
     def warn(self, job: int, fragment: int, text: str) -> None:
         """A fragment keeps its first warning."""
         with self._db.write() as sql:

@@ -29,7 +29,7 @@ PATIENCE_S = 60.0
 _RULES = runpy.run_path(str(BUILTINS / OPERATOR / "questions.py"))
 _ENVELOPE = frozenset(("model", "usage", "answers", "latency_ms", "coalesced", "truncated"))
 # Some limits, such as on a question's tokens, are known only to the loaded model.
-_REFUSED_BY_MODEL = re.compile(r"(?s), in run\n.*\nValueError: ([^\n/]+)\n?$")
+_REFUSED_BY_MODEL = re.compile(r"(?s)(?:^bad input|, in run\n.*\nValueError): ([^\n/]+)\n?$")
 _STARTED_ON = datetime.date.today().isoformat()
 _SCHEMA = {
     "type": "object",

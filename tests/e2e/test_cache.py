@@ -179,3 +179,29 @@ def test_a_deleted_database_never_reuses_a_jobs_folder(pool):
         path.unlink()
     assert pool.json("exec", "--shell", "--", "echo second > {outdir}/result")["id"] == 2
     assert (pool.root / "data/jobs/1/out/result").read_text() == "first\n"
+
+
+VERSIONED = """
+import pathlib
+def setup(context):
+    context.versions["the model"] = version = pathlib.Path(context.params["hub"]).read_text()
+    return version
+def run(fragment):
+    return fragment.state
+"""
+
+
+def test_results_of_two_versions_of_a_model_are_never_mixed(pool):
+    pool.operator("model", VERSIONED, "pure = true\n")
+    hub = pool.write("hub", "old")
+    job = ("run", "model", "--param", f"hub={hub}", "--range")
+    assert pool.values(*job, "0:2") == ["old"] * 2
+    assert pool.values(*job, "0:2") == ["old"] * 2
+    hub.write_text("new")
+    pool.run("restart", "model")
+    stopped = pool.run(*job, "0:3", status=75)
+    assert "local has another version of the model" in stopped.stderr
+    assert not stopped.stdout
+    assert pool.values("resume", "last") == ["new"] * 3
+    assert pool.values(*job, "0:4") == ["new"] * 4
+    assert cached(pool.json(*job, "0:5")) == 4

@@ -59,3 +59,18 @@ def test_a_sweep_of_a_command_makes_a_table(pool):
     script = 'echo "{\\"square\\": $(({n} * {n}))}"'
     pool.run("exec", "--grid", "n=2,3", "--fuse", "merge", "-o", "t.csv", "--shell", "--", script)
     assert (pool.cwd / "t.csv").read_text() == "n,square\n2,4\n3,9\n"
+
+
+@pytest.mark.parametrize(
+    ("operator", "name", "words"),
+    [
+        ("reader", "rows.jsonl", "line 2: not valid JSON"),
+        ("wordcount", "a.txt", "UTF-8"),
+    ],
+)
+def test_a_bad_record_is_named_without_a_traceback(pool, operator, name, words):
+    pool.operator("reader", "def run(fragment):\n    return fragment.records")
+    pool.write(name, b"1\n{\n" if operator == "reader" else b"fine\n\xe9t\xe9\n")
+    said = pool.run("run", operator, "--input", name, status=1).stderr
+    assert words in said
+    assert "Traceback" not in said

@@ -32,6 +32,7 @@ class Operator:
 
     def setup(self, **params):
         context = SimpleNamespace(params=self.defaults | params, device="cpu", threads=1)
+        context.versions = {}
         return self.module.setup(context)
 
     def run(self, state, records, **params):

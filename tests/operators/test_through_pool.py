@@ -1,6 +1,8 @@
+import contextlib
 import csv
 import json
 import os
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -28,6 +30,14 @@ def test_models_run_on_a_peer_and_rows_keep_their_order(pool):
     assert table["id"] == [row["id"] for row in rows]
     np.testing.assert_allclose(vectors, table["embedding"], atol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+    with contextlib.closing(sqlite3.connect(pool.root / "data/pool.db")) as database:
+        plans = [json.loads(plan) for (plan,) in database.execute("SELECT plan FROM plans")]
+    assert list(plans[0]["versions"]) == ["sentence-transformers/all-MiniLM-L6-v2"]
+    assert plans[0]["versions"] == plans[1]["versions"]
+    said = pool.run("run", "embed", "--input", TICKETS, "--param", "column=txet", status=1).stderr
+    assert "there is no column 'txet'" in said
+    assert "Traceback" not in said
 
     pool.write("q.json", json.dumps({"topic": {"criteria": ["sport", "cooking"]}}))
     pool.write("in.txt", "Boil the pasta for ten minutes.\nOur team won the football match.\n")
