@@ -12,6 +12,7 @@ from .spool import Failure
 
 # Copying an input this large costs more than keeping a second copy of it.
 SPARE_BYTES = 16 << 20
+_READ_WHOLE_BYTES = 256 << 10
 
 # A task is [attempt, fragment, start, stop], then perhaps [inputs, roots, checkpoint].
 # An input is [name, label, executable, size, its bytes or its digest, line, dialect].
@@ -117,8 +118,8 @@ class Scratch:
             self._clashed = True
             path = disk.inside(self.folder, f"clash/{number}/{name}")
         mode = 0o755 if executable else 0o644
-        if isinstance(source, bytes):
-            disk.write_sealed(path, source, mode)
+        if isinstance(source, bytes) or size < _READ_WHOLE_BYTES:
+            disk.write_sealed(path, self.content(item), mode)
         elif size < SPARE_BYTES:
             disk.copy_sealed(self.blob(source, label), path, mode)
         else:

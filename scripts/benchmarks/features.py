@@ -209,7 +209,8 @@ class Interfaces:
             server.request("GET", f"/v1/jobs/{job['id']}/result?wait=600", headers=headers)
             reply = server.getresponse()
             assert reply.status == 200, reply.read()
-            reply.read()
+            while reply.read(1 << 20):
+                pass
 
     def clear(self) -> None:
         """pool's own copies too: memory that was just freed is much quicker to fill on a VM."""
