@@ -200,11 +200,12 @@ class Collector:
     async def _pull(self, batch: list[_Pickup], landing: Path) -> Exception | None:
         contact, locate = self._contact, self._locate
         for pause_s in _PAUSES_S:
-            names = [name for pickup in batch if locate(pickup.attempt) for name in pickup.files]
+            wanted = (pickup.files for pickup in batch if locate(pickup.attempt))
+            sizes = {name: size for files in wanted for name, (size, _) in files.items()}
             try:
-                if names:
+                if sizes:
                     landing.mkdir(parents=True, exist_ok=True)
-                    await contact.peer.rsync.pull(contact.hello["outbox"], names, landing)
+                    await contact.peer.rsync.pull(contact.hello["outbox"], sizes, landing)
                 break
             except OSError as error:
                 return error

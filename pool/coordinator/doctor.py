@@ -144,7 +144,7 @@ class _Exam:
             started = time.monotonic()
             await rsync.push({name: original}, folder)
             pushed = time.monotonic()
-            await rsync.pull(folder, [name], Path(scratch))
+            await rsync.pull(folder, {name: size}, Path(scratch))
             if Path(scratch, name).read_bytes() != data:
                 raise PoolError("a file came back changed")
             return pushed - started, time.monotonic() - pushed

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pool.coordinator.hashing import hash_json, is_whole_file, size_of
 from pool.formats.model import Piece
 from pool.formats.pieces import check_unchanged, copy_piece
+from pool.transport.rsync import POURED_BYTES
 
 if TYPE_CHECKING:
     from pool.coordinator.contact import Contact
@@ -16,14 +17,16 @@ INLINE_FILE_BYTES = 1 << 20
 """A larger whole file goes to the peer's store, where the next job finds it."""
 INLINE_FRAGMENT_BYTES = 4 << 20
 INLINE_TREE_BYTES = 256 << 10
-# A file this large sets out before its digest is known.
-_HEAD_START_BYTES = 32 << 20
+# Storing files this small, one by one, takes longer than sending them again.
+_TINY_FILE_BYTES = 8 << 10
+_TINY_FILES_BYTES = 16 << 20
 
 
 def rides_the_link(pieces: tuple[Piece, ...]) -> bool:
     if any(piece.part < 0 and piece.length > INLINE_FILE_BYTES for piece in pieces):
         return False
-    return sum(map(size_of, pieces)) <= INLINE_FRAGMENT_BYTES
+    if_tiny = min(len(pieces) * _TINY_FILE_BYTES, _TINY_FILES_BYTES)
+    return sum(map(size_of, pieces)) <= max(INLINE_FRAGMENT_BYTES, if_tiny)
 
 
 class Shipper:
@@ -36,7 +39,7 @@ class Shipper:
         hashing = asyncio.ensure_future(asyncio.to_thread(lambda: list(map(hasher.piece, pieces))))
         try:
             largest = max(pieces, key=size_of, default=None)
-            if largest and largest.length >= _HEAD_START_BYTES and largest.part < 0:
+            if largest and largest.length >= POURED_BYTES and largest.part < 0:
                 await self._push_while_hashing(largest, hashing, pieces.index(largest))
             digests = await hashing
         finally:

@@ -26,12 +26,16 @@ from pool.transport.master import Master
 _OPTIONS = ("--inplace", "--ignore-times", "--chmod=u+rw", "--blocking-io", "--timeout=300")
 _TRANSFERS_AT_ONCE = 4
 _DISK_FULL = "No space left on device|quota exceeded|File too large"
-# What rsync runs in place of ssh. It drops whatever rc files print before the marker.
-_REMOTE_SHELL = """shift
-{ssh} "$@" | while read -r line; do case $line in *{marker}) exec cat;; esac; done
-"""
+# Drops whatever rc files print before the marker.
+_PAST_MARKER = "while read -r line; do case $line in *{marker}) exec cat;; esac; done"
+# What rsync runs in place of ssh.
+_REMOTE_SHELL = f'shift; {{ssh}} "$@" | {_PAST_MARKER}'
+
+POURED_BYTES = 32 << 20
+"""From this size, a plain pipe repays its own session: it takes half of rsync's time."""
 # ssh takes a failed read for the end of the file, so the length is checked.
-_POUR = 'cat >"$1" && test $(wc -c <"$1") -eq "$2"'
+_POUR_IN = 'cat >"$1" && test $(wc -c <"$1") -eq "$2"'
+_POUR_OUT = 'test -f "$1" && test ! -h "$1" && exec cat "$1"'
 
 
 class TransferError(PoolError):
@@ -67,7 +71,7 @@ class Rsync:
             await self._run(arguments, folder, lambda here: _link(files, here / "files"))
 
     async def pour(self, source: Path, name: str, folder: str) -> None:
-        """Like `push` for one file of which the node has nothing, in half of rsync's time.
+        """Like `push` for one file of which the node has nothing.
 
         What arrives before a break is the basis of a later `push`.
         """
@@ -78,7 +82,7 @@ class Rsync:
             remote = [
                 "/bin/sh",
                 "-c",
-                _POUR,
+                _POUR_IN,
                 "pool",
                 f"{folder}/{name}",
                 str(source.stat().st_size),
@@ -90,26 +94,47 @@ class Rsync:
         if status:
             raise self._failure(said, f"{source.name} did not arrive whole (status {status}).")
 
-    async def pull(self, folder: str, names: list[str], into: Path) -> None:
+    async def pull(self, folder: str, sizes: Mapping[str, int], into: Path) -> None:
         """Copy these regular files from `folder` on the node. Each appears whole or not at all."""
-        if not names:
+        if not (names := list(sizes)):
             return
         for name in names:
             if name in ("", ".", "..") or "/" in name or "\0" in name:
                 raise TransferError(self._node.name, f"refused to fetch the name {name!r}.")
         with self._explaining(), self._landing(into) as landing:
             if self._node.ssh:
-                # Without ./ in front, rsync takes names that start with # or ; for comments.
-                listing = b"".join(b"./" + os.fsencode(name) + b"\0" for name in names)
-                arguments = ["--from0", "--files-from=names", "peer:.", f"{landing}/"]
-                await self._run(
-                    arguments, folder, lambda here: (here / "names").write_bytes(listing)
-                )
+                await self._fetch(folder, sizes, landing)
             else:
                 await asyncio.to_thread(_copy_out, Path(folder), names, landing)
             if missing := await asyncio.to_thread(_accept, names, landing, into):
                 cause = f"refused {missing!r} in {folder}: it is not a regular file."
                 raise TransferError(self._node.name, cause)
+
+    async def _fetch(self, folder: str, sizes: Mapping[str, int], landing: Path) -> None:
+        left = [
+            name
+            for name, size in sizes.items()
+            if not await self._poured_back(f"{folder}/{name}", size, landing / name)
+        ]
+        if left:
+            # Without ./ in front, rsync takes names that start with # or ; for comments.
+            listing = b"".join(b"./" + os.fsencode(name) + b"\0" for name in left)
+            arguments = ["--from0", "--files-from=names", "peer:.", f"{landing}/"]
+            await self._run(arguments, folder, lambda here: (here / "names").write_bytes(listing))
+
+    async def _poured_back(self, source: str, size: int, target: Path) -> bool:
+        """If not, rsync goes on from whatever came, and can say what is wrong."""
+        if size < POURED_BYTES or os.path.lexists(target):
+            return False
+        marker = new_marker()
+        remote = shell.join(shell.marked(marker, ["/bin/sh", "-c", _POUR_OUT, "pool", source]))
+        script = f'"$@" | {_PAST_MARKER.format(marker=marker)} >"$0"'
+        async with self._session():
+            route, ssh = await self._master.ssh()
+            await self._call(["/bin/sh", "-c", script, str(target), *ssh, remote], route.env)
+        if not (arrived := target.stat().st_size):
+            target.unlink()
+        return arrived == size
 
     async def close(self) -> None:
         await self._master.close()
@@ -218,7 +243,7 @@ def _copy_out(folder: Path, names: list[str], landing: Path) -> None:
 
 def _accept(names: list[str], landing: Path, into: Path) -> str | None:
     """Move what was asked for into place. Gives the first name that did not come as a file."""
-    for name in dict.fromkeys(names):
+    for name in names:
         if (landing / name).is_symlink() or not (landing / name).is_file():
             return name
         os.replace(landing / name, into / name)

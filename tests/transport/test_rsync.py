@@ -21,6 +21,13 @@ async def rsync(network):
     await rsync.close()
 
 
+@pytest.fixture(params=["by rsync", "poured"])
+def either_way(request, monkeypatch):
+    if request.param == "poured":
+        monkeypatch.setattr("pool.transport.rsync.POURED_BYTES", 1)
+    return request.param
+
+
 @pytest.fixture
 def there(tmp_path):
     folder = tmp_path / "a 'root' \"of\" $HOME\\ !* ü" / ("long" * 50)
@@ -44,7 +51,7 @@ def make_files(folder, names, size=1000):
 async def round_trip(rsync, folder, there, names=NAMES):
     files = make_files(folder, names)
     await rsync.push(files, str(there))
-    await rsync.pull(str(there), names, folder / "back")
+    await rsync.pull(str(there), dict.fromkeys(names, 1000), folder / "back")
     assert contents(folder / "back") == {name: path.read_bytes() for name, path in files.items()}
 
 
@@ -83,7 +90,7 @@ async def test_the_local_node_needs_no_rsync(network, tmp_path, there):
     await round_trip(Rsync(Node(name="local"), network.access), tmp_path / "files", there)
 
 
-async def test_greetings_from_rc_files_do_no_harm(network, rsync, tmp_path, there):
+async def test_greetings_from_rc_files_do_no_harm(either_way, network, rsync, tmp_path, there):
     noise = "printf 'Hello\\nno newline'; echo Hi >&2"
     network.serve(ForceCommand=f'{noise}; eval "$SSH_ORIGINAL_COMMAND"')
     await round_trip(rsync, tmp_path / "files", there)
@@ -105,7 +112,7 @@ async def test_one_session_at_a_time_is_enough(network, rsync, tmp_path, there):
 
 
 @pytest.mark.parametrize("ssh", ["m1", None])
-async def test_links_devices_and_paths_are_refused(network, tmp_path, there, ssh):
+async def test_links_devices_and_paths_are_refused(either_way, network, tmp_path, there, ssh):
     network.serve()
     rsync = Rsync(Node(name="m1", ssh=ssh), network.access)
     (tmp_path / "secret").write_text("secret")
@@ -114,13 +121,13 @@ async def test_links_devices_and_paths_are_refused(network, tmp_path, there, ssh
     os.mkfifo(there / "pipe")
     for name in ("link", "pipe", "folder", "../../secret", "absent"):
         with pytest.raises(TransferError, match=name):
-            await rsync.pull(str(there), [name], tmp_path / "back")
+            await rsync.pull(str(there), {name: 1000}, tmp_path / "back")
     await rsync.close()
     assert not [path for path in (tmp_path / "back").rglob("*") if not path.is_dir()]
 
 
 @pytest.mark.parametrize("way", ["push", "pull"])
-async def test_an_interrupted_transfer_resumes(network, rsync, tmp_path, there, way):
+async def test_an_interrupted_transfer_resumes(either_way, network, rsync, tmp_path, there, way):
     server = network.serve()
     relay = server.relay()
     network.add(server.host_block("m1", Port=relay.port))
@@ -129,7 +136,7 @@ async def test_an_interrupted_transfer_resumes(network, rsync, tmp_path, there, 
     def transfer():
         if way == "push":
             return rsync.push({source.name: source}, str(there))
-        return rsync.pull(str(source.parent), [source.name], there)
+        return rsync.pull(str(source.parent), {source.name: 16 * MIB}, there)
 
     relay.silence_after_bytes = 12 * MIB
     first = asyncio.create_task(transfer())
@@ -137,10 +144,13 @@ async def test_an_interrupted_transfer_resumes(network, rsync, tmp_path, there, 
         await asyncio.sleep(0.01)
     relay.cut()
     relay.heal()
-    with pytest.raises(TransferError) as caught:
+    if (way, either_way) == ("pull", "poured"):
         await first
-    assert not caught.value.lasting
-    await transfer()
+    else:
+        with pytest.raises(TransferError) as caught:
+            await first
+        assert not caught.value.lasting
+        await transfer()
     assert contents(there) == {source.name: source.read_bytes()}
     assert relay.bytes_out + relay.bytes_back < 20 * MIB
 
