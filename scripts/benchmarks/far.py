@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from functools import partial
 
+from everyday import jobs
 from main import files_per_s, parallel_files_per_s
 from rig import Rig, Row, emit, enter_lab, rig, row, seconds
 
@@ -23,7 +24,7 @@ def measure(on: Rig) -> Iterator[Row]:
     parallel_s = seconds(lambda: on.parallel("-N0", "true", ":::", 1), 3)
     yield row("One trivial job, warm", trivial_s, "s", parallel_s, "GNU parallel")
 
-    large = on.random_file("large.bin", BULK_MIB)
+    large = on.random_file("bulk.bin", BULK_MIB)
     (on.root / "pieces").mkdir()
     for number in range(BULK_MIB * 2):
         (on.root / f"pieces/{number}").write_bytes(os.urandom(1 << 19))
@@ -36,6 +37,7 @@ def measure(on: Rig) -> Iterator[Row]:
         taken_s = seconds(partial(on.pool, "exec", "--on", "peer1", *words))
         mbit = BULK_MIB * 2**23 / 1e6 / taken_s
         yield row(f"{workload}, {BULK_MIB} MiB", mbit, "Mbit/s", MBIT, "the link", "0.9x")
+    yield from jobs(on, mb=20, times=1)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rig import Row
 
-SUITES = ("main", "far", "features", "scale", "crowd", "scheduling", "web", "models")
+SUITES = ("main", "everyday", "far", "features", "scale", "crowd", "scheduling", "web", "models")
 
 
 def figure(value: float | None) -> str:

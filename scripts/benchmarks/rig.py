@@ -76,10 +76,14 @@ class Rig:
         assert counts["total"] == sum(job["nodes"].values()) + counts["cached"], job
         return job
 
-    def parallel(self, *words: object) -> bytes:
+    @property
+    def parallel_command(self) -> list[str]:
         logins = ",".join(f"2/{peer}" for peer in self.peers)
         where = ["-M", "-S", logins] if self.peers else ["-j2"]
-        return self.call("parallel", "--will-cite", *where, *words)
+        return ["parallel", "--will-cite", *where]
+
+    def parallel(self, *words: object) -> bytes:
+        return self.call(*self.parallel_command, *words)
 
     def peak_mb(self) -> float:
         """The most memory that the coordinator has held."""
