@@ -47,6 +47,7 @@ def profile_of(node: Node) -> NodeProfile:
         slots=0 if node.slurm and not node.slurm.max else node.slots,
         enabled=node.enabled,
         lost_after_s=node.lost_after_s,
+        local=node.is_local,
     )
 
 

@@ -9,6 +9,8 @@ from pool.coordinator.hashing import hash_json
 from pool.core.facts import JobPolicy
 from pool.formats.model import Fusing, Kind, Piece
 
+_LIGHT_BYTES = 1 << 20
+
 
 class Tree(NamedTuple):
     """Files that every fragment needs: the operator's code, or a `--file`."""
@@ -97,9 +99,15 @@ class Plan:
             retries=self.retries,
             pure=self.pure,
             allow_partial=self.allow_partial,
+            spreads=self._is_light(),
             worker_key=self._worker_key(),
             **patience,
         )
+
+    def _is_light(self) -> bool:
+        shipped = (piece for tree in (self.code, *self.files.values()) for piece in tree.pieces)
+        loads = self.kind == "function" or self.requires or self.gpus == "prefer"
+        return not loads and sum(piece.length for piece in shipped) <= _LIGHT_BYTES
 
     def _worker_key(self) -> str:
         """Equal for jobs that are likely to share warm workers."""

@@ -29,6 +29,7 @@ class NodeProfile(Struct, frozen=True):
     slots: int | None = None
     enabled: bool = True
     lost_after_s: float = 40.0
+    local: bool = False
 
 
 class Capacity(Struct, frozen=True):
@@ -52,6 +53,8 @@ class JobPolicy(Struct, frozen=True):
     retries: int = 2
     pure: bool = False
     allow_partial: bool = False
+    spreads: bool = False
+    """One more node costs it no install, load or large transfer."""
     node_wait_s: float = 30.0
     """How long a job that has started nothing waits for a fitting node."""
     outage_wait_s: float = 86_400.0

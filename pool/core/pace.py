@@ -35,6 +35,13 @@ def usual_s(lane: Lane) -> float:
     return job.typical_s * math.pow(lane.mean_s / job.typical_s, trust)
 
 
+def slowness_class(lane: Lane) -> int:
+    """From this job or else earlier ones. Speeds within a half of each other count as one."""
+    experience = lane.node.experience.get(lane.job.worker_key)
+    slowness = experience.slowness if experience else 1.0
+    return round(math.log(usual_s(lane) / lane.job.typical_s if lane.done else slowness, 1.5))
+
+
 def pace_s(lane: Lane, now_s: float) -> float:
     """The usual time, or longer if the lane has been at its work for longer than that."""
     if lane.attempts:

@@ -7,7 +7,7 @@ leaves behind the few numbers by which single nodes are served in between.
 import math
 import statistics
 
-from pool.core import blame, fit, jobs, pace, retrying, waiting
+from pool.core import blame, fit, jobs, pace, retrying, spreading, waiting
 from pool.core.board import Board
 from pool.core.commands import StopJob
 from pool.core.model import PATIENCE_S, Job, Lane
@@ -39,6 +39,7 @@ def review(board: Board, job: Job) -> list[Lane] | None:
     _grant_workers(board, job, lanes)
     if job.unfinished <= 4 * sum(lane.width for lane in lanes):
         lanes.sort(key=_rank)
+    spreading.deal(board, job, lanes)
     _invite(board, job, lanes)
     _forecast(board, job, lanes)
     if job.retrying:
@@ -71,18 +72,14 @@ def _expects_node(board: Board, job: Job) -> bool:
 
 def _rank(lane: Lane) -> tuple[float, ...]:
     job, node = lane.job, lane.node
-    experience = node.experience.get(job.worker_key)
-    slowness = experience.slowness if experience else 1.0
-    if lane.done:
-        slowness = pace.usual_s(lane) / job.typical_s
     return (
         fit.seats(lane) <= len(lane.attempts),
         job.policy.prefer_gpu and not (node.capacity and node.capacity.gpus),
         not lane.warm,
         not lane.has_data,
-        round(math.log(slowness, 1.5)),
+        pace.slowness_class(lane),
         # Where the operator last ran, its code and files are likely to be still.
-        experience is None,
+        job.worker_key not in node.experience,
         node.rtt_s,
     )
 
@@ -122,9 +119,10 @@ def _invite(board: Board, job: Job, lanes: list[Lane]) -> None:
     for lane in lanes:
         if lane.stage != "new" or not lane.workers:
             continue
+        is_needed = lane in job.quotas if job.quotas else seats < job.unfinished
         if lane.setbacks and now_s < lane.stage_s:
             board.wake(job, lane.stage_s)
-        elif seats < job.unfinished or job.retrying or lane.attempts:
+        elif is_needed or job.retrying or lane.attempts:
             lane.stage = "invited"
             seats += fit.seats(lane)
             board.to_serve[lane.node] = None

@@ -64,6 +64,8 @@ def _fill(board: Board, lane: Lane, seats_only: bool) -> None:
         limit = limit_of(board, lane, share, pace_s)
         if seats_only or lane.robbed:
             limit = min(limit, fit.seats(lane))
+        if job.quotas:
+            limit = min(limit, job.quotas.get(lane, 0))
         # Refills wait until they are worth a message.
         if limit > held and 2 * (limit - held) >= limit - lane.workers:
             fragments = _take(board, lane, limit - held)

@@ -81,6 +81,7 @@ def _job(random: Random, arrives_s: float, span_s: float, slots: int) -> JobSpec
         retries=random.choice([0, 1, 2, 2, 2]),
         pure=rarely(0.4),
         allow_partial=rarely(0.3),
+        spreads=count % 3 > 0,
         node_wait_s=_FOREVER_S,
         outage_wait_s=_FOREVER_S,
     )

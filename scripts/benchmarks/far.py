@@ -37,7 +37,7 @@ def measure(on: Rig) -> Iterator[Row]:
         taken_s = seconds(partial(on.pool, "exec", "--on", "peer1", *words))
         mbit = BULK_MIB * 2**23 / 1e6 / taken_s
         yield row(f"{workload}, {BULK_MIB} MiB", mbit, "Mbit/s", MBIT, "the link", "0.9x")
-    yield from jobs(on, mb=20, times=1)
+    yield from jobs(on, mb=20, times=3)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,29 @@ def test_a_trivial_job_is_prepared_and_started_on_one_ready_node(rig):
     assert rig.job(1, 1) == [do.PrepareJob(1, "a"), do.StartAttempts(1, "a", 1, [0])]
 
 
+@pytest.mark.parametrize(
+    ("count", "spreads", "held"),
+    [(3, True, [1, 1, 1, 0]), (7, True, [3, 1, 3, 0]), (3, False, [3, 0, 0, 0])],
+)
+def test_a_small_light_job_is_dealt_over_like_peers(rig, count, spreads, held):
+    for name, slots, rtt_s in (("a", 4, 0.001), ("b", 1, 0.001), ("c", 4, 0.002), ("far", 4, 0.1)):
+        rig.node(name, slots, rtt_s=rtt_s)
+    rig.job(1, count, spreads=spreads)
+    assert [len(rig.on(name)) for name in ("a", "b", "c", "far")] == held
+
+
+def test_the_local_node_fills_first_and_a_silent_peer_soon_loses_its_part(rig):
+    rig.node("local", 2, rtt_s=0.0001, local=True)
+    for name in "ab":
+        rig.node(name, 4)
+    rig.prepares = False
+    rig.job(1, 6, spreads=True)
+    rig.tell(events.JobPrepared(1, "local"), events.JobPrepared(1, "a"))
+    assert [len(rig.on(name)) for name in ("local", "a", "b")] == [2, 2, 0]
+    rig.wait(0.3)
+    assert [len(rig.on(name)) for name in ("local", "a", "b")] == [2, 4, 0]
+
+
 def test_a_job_does_not_wait_for_one_nodes_install(rig):
     rig.node("a")
     rig.node("b")
