@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Sequence
 
 from . import disk
 from .spool import Failure
-from .wire import INLINE_OUTPUT_BYTES, INLINE_RESULT_BYTES
+from .wire import INLINE_OUTPUT_BYTES
 
 
 class Output(NamedTuple):
@@ -60,7 +60,7 @@ def ship(
 ) -> tuple[list[Any] | None, bytes]:
     """The message's entries and blob. What is too large for the link goes to the outbox."""
     small = [output.size for output in outputs if output.size <= INLINE_OUTPUT_BYTES]
-    limit = INLINE_OUTPUT_BYTES if sum(small) <= INLINE_RESULT_BYTES else -1
+    limit = INLINE_OUTPUT_BYTES if sum(small) <= INLINE_OUTPUT_BYTES else -1
     entries: list[Any] = []
     blobs = []
     for number, (role, name, executable, size, content) in enumerate(outputs):

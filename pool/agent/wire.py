@@ -10,10 +10,9 @@ Message = Dict[str, Any]
 
 HEADER = struct.Struct("!II")
 MAX_FRAME_BYTES = 256 << 20
-# An output up to this size rides the link; a larger one waits in the outbox for rsync.
-INLINE_OUTPUT_BYTES = 1 << 20
-# An attempt whose outputs together pass this size leaves all of them to rsync.
-INLINE_RESULT_BYTES = 4 << 20
+# An attempt's outputs up to this size ride the link, unless together they pass it. The others wait
+# in the outbox for rsync, whose start alone takes about ten round trips.
+INLINE_OUTPUT_BYTES = 4 << 20
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 

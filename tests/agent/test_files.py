@@ -56,13 +56,13 @@ def test_an_output_linked_to_an_input_is_its_own_file(agent):
 
 
 def test_large_outputs_wait_in_the_outbox_until_confirmed(agent):
-    (attempt,) = agent.start(agent.open_shell("seq 500000"), [0])
+    (attempt,) = agent.start(agent.open_shell("seq 900000"), [0])
     (result,) = agent.wait([attempt])
-    assert result.stdout == b"".join(b"%d\n" % n for n in range(1, 500001))
+    assert result.stdout == b"".join(b"%d\n" % n for n in range(1, 900001))
     assert list(agent.outbox.iterdir()) == result.posted != []
     agent.send("confirm", attempts=[attempt])
     wait_for(lambda: not list(agent.outbox.iterdir()))
-    assert agent.value("def run(f): return 'x' * 2_000_000") == "x" * 2_000_000
+    assert agent.value("def run(f): return 'x' * 5_000_000") == "x" * 5_000_000
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def listing(folder):
 def test_odd_names_come_back_exactly(pool, command):
     for name in [*ODD_NAMES, "a/x.txt", "b/x.txt", "FILE", "file", os.fsdecode(b"\xff")]:
         pool.write(f"in/{name}", os.fsencode(name))
-    pool.write("in/big $x", os.urandom(3 << 20))
+    pool.write("in/big $x", os.urandom(5 << 20))
     pool.run("exec", "--input", "in", "--output", "out", *command)
     assert listing(pool.cwd / "out") == listing(pool.cwd / "in")
 

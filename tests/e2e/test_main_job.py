@@ -92,7 +92,7 @@ def test_stdin_goes_through_a_command_in_order(pool):
     assert pool.run("exec", *options, "--", "tr", "a-z", "A-Z", input=text).stdout == text.upper()
 
 
-@pytest.mark.parametrize("size", [10, (1 << 20) + 1], ids=["on the link", "by rsync"])
+@pytest.mark.parametrize("size", [10, (4 << 20) + 1], ids=["on the link", "by rsync"])
 def test_odd_names_go_there_and_back(pool, size):
     noise = random.Random(size)
     for name in ODD_NAMES:

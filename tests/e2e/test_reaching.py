@@ -13,7 +13,7 @@ import pytest
 from tests.harness import Harness, wait_until
 from tests.sshd import keygen
 
-LARGE = random.Random(0).randbytes(3 << 20)
+LARGE = random.Random(0).randbytes(5 << 20)
 
 
 def add_peer(pool, name="m1", host=None, keys=None, **options):
@@ -173,3 +173,13 @@ def test_a_very_long_workspace_path_and_node_name(tmp_path):
         assert pool.json("exec", "--on", "local", "--", "true")["nodes"] == {"local": 1}
     finally:
         pool.close()
+
+
+def test_a_folder_of_tiny_files_needs_no_second_login(pool):
+    m1 = pool.peer("m1")
+    files = {f"{number:04}": random.Random(number).randbytes(4000) for number in range(1500)}
+    for name, data in files.items():
+        pool.write(f"in/{name}", data)
+    job = ("--input", "in", "--split", "whole", "--shell", "--", "cat {input}/* | sha256sum")
+    assert hashlib.sha256(b"".join(files.values())).hexdigest() in pool.run("exec", *job).stdout
+    assert m1.logins == 1

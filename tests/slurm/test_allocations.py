@@ -70,11 +70,11 @@ def test_a_large_file_goes_once_to_the_shared_disk_and_outputs_come_back(pool, s
     data = random.Random(0).randbytes(8 << 20)
     pool.wait_ready("hpc/1", "hpc/2")
     options = ("--range", "0:2", "--file", f"big={pool.write('big', data)}", "--output", "out")
-    script = "sha256sum <{big} >{outdir}/sum{index}; head -c 2000000 {big} >{outdir}/head{index}"
+    script = "sha256sum <{big} >{outdir}/sum{index}; head -c 5000000 {big} >{outdir}/head{index}"
     pool.run("exec", *options, "--shell", "--", script)
     for index in "01":
         assert hashlib.sha256(data).hexdigest() in (pool.cwd / f"out/sum{index}").read_text()
-        assert (pool.cwd / f"out/head{index}").read_bytes() == data[:2_000_000]
+        assert (pool.cwd / f"out/head{index}").read_bytes() == data[:5_000_000]
     assert not login or login.link.bytes_out < 1.3 * len(data)
 
 
