@@ -1,4 +1,4 @@
-"""Bulk files to and from a node, using only options that rsync 2.6.9 has."""
+"""Bulk files to and from a node: by rsync, with only 2.6.9's options, or poured through ssh."""
 
 import asyncio
 import contextlib
@@ -79,14 +79,8 @@ class Rsync:
             await self.push({name: source}, folder)
             return
         with self._explaining():
-            remote = [
-                "/bin/sh",
-                "-c",
-                _POUR_IN,
-                "pool",
-                f"{folder}/{name}",
-                str(source.stat().st_size),
-            ]
+            size = str(source.stat().st_size)
+            remote = ["/bin/sh", "-c", _POUR_IN, "pool", f"{folder}/{name}", size]
             async with self._session():
                 route, ssh = await self._master.ssh()
                 fed = ["/bin/sh", "-c", 'exec "$@" <"$0"', str(source), *ssh, shell.join(remote)]
