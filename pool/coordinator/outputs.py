@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pool.formats.lending import is_untouched
+from pool.formats import lending
 from pool.formats.model import Content, OutputFile
 from pool.store.results import Payload
 
@@ -95,11 +95,15 @@ def _parts_of(listed: str | None) -> list[Output]:
     return [output for output in map(Output._make, json.loads(listed or "[]")) if output.place]
 
 
+def take_back(parts: Path, listed: str | None) -> None:
+    for output in _parts_of(listed):
+        lending.take_back(parts / str(output.place))
+
+
 def is_intact(parts: Path, listed: str | None) -> bool:
-    """A power cut can leave a part short though its row was committed, and a user edit one."""
+    """A power cut can leave a part short though its row was committed."""
     try:
-        sizes = {parts / str(output.place): output.size for output in _parts_of(listed)}
-        return all(part.stat().st_size == sizes[part] and is_untouched(part) for part in sizes)
+        return all((parts / str(o.place)).stat().st_size == o.size for o in _parts_of(listed))
     except OSError:
         return False
 

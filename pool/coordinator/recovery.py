@@ -8,7 +8,7 @@ from pool.coordinator.caller import Caller
 from pool.coordinator.driver import Driver
 from pool.coordinator.job import LiveJob
 from pool.coordinator.plan import Plan
-from pool.coordinator.submitting import forget_damaged_results
+from pool.coordinator.submitting import damaged_results
 
 
 def clear_leftovers(driver: Driver) -> None:
@@ -28,7 +28,7 @@ def continue_jobs(driver: Driver, caller: Caller) -> None:
         if plan.standing:
             store.jobs.end(number, "done", {"exit_status": 0}, time.time())
             continue
-        forget_damaged_results(driver, number)
+        store.results.forget(number, damaged_results(driver, number))
         driver.note("continued by a new coordinator", job=number)
         job = LiveJob(driver, number, plan)
         job.continued = True

@@ -175,9 +175,10 @@ async def resume(driver: Driver, job: int, changes: Amendment, caller: Caller) -
 
     def check() -> None:
         fuse.check(plan.fusing(folder, nodes["local"].python), driver.published)
-        forget_damaged_results(driver, job)
-        if store.jobs.view(job)["fragments"]["done"] < plan.total:
+        damaged = damaged_results(driver, job)
+        if damaged or store.jobs.view(job)["fragments"]["done"] < plan.total:
             _check_inputs(driver, job, plan)
+        store.results.forget(job, damaged)
 
     await asyncio.to_thread(check)
     await driver.cluster.find_room(plan.policy)
@@ -191,11 +192,14 @@ async def resume(driver: Driver, job: int, changes: Amendment, caller: Caller) -
     return driver.admit(LiveJob(driver, job, plan), caller)
 
 
-def forget_damaged_results(driver: Driver, job: int) -> None:
-    parts = driver.folder_of(job) / "parts"
-    stored = driver.store.results.with_files(job)
-    if damaged := [fragment for fragment, listed in stored if not outputs.is_intact(parts, listed)]:
-        driver.store.results.forget(job, damaged)
+def damaged_results(driver: Driver, job: int) -> list[int]:
+    """The fragments whose files are short, or were published and have since changed or gone."""
+    parts, damaged = driver.folder_of(job) / "parts", []
+    for fragment, listed in driver.store.results.with_files(job):
+        outputs.take_back(parts, listed)
+        if not outputs.is_intact(parts, listed):
+            damaged.append(fragment)
+    return damaged
 
 
 def _check_inputs(driver: Driver, job: int, plan: Plan) -> None:

@@ -35,6 +35,8 @@ def check_worker(driver: "Driver", job: LiveJob, node: str, loaded: dict[str, st
         return
     driver.flush()
     store.results.uncache_where_plan_has(job.plan.versions[name])
+    if job.is_computed:
+        return
     driver.finisher.fail(
         job,
         f"Job {job.id} was stopped: {node} has another version of {name} than earlier results were "
@@ -42,9 +44,6 @@ def check_worker(driver: "Driver", job: LiveJob, node: str, loaded: dict[str, st
         "the job again. If this repeats, the nodes disagree: send one copy to all with --file.",
         TryLater.exit_status,
     )
-    store.results.forget(job.id, range(job.plan.total))
-    job.plan.versions.clear()
-    store.jobs.amend_plan(job.id, job.plan.to_json())
     for peer in driver.cluster.peers.values():
         if peer.contact:
             peer.contact.send("restart", id=0, operator=operator)

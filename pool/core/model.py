@@ -172,8 +172,8 @@ class Job(Struct, eq=False):
     offered: bool = False
     out: int = 0
     begun: bool = False
-    quotas: dict[Lane, int] = field(default_factory=dict)
-    """While a small job is being dealt out, all that each lane may take."""
+    dealt: dict[Lane, list[int]] = field(default_factory=dict)
+    """While a small job is being dealt out, the only fragments that each lane may take."""
     dealt_until_s: float | None = None
 
     done: int = 0

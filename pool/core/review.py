@@ -119,7 +119,7 @@ def _invite(board: Board, job: Job, lanes: list[Lane]) -> None:
     for lane in lanes:
         if lane.stage != "new" or not lane.workers:
             continue
-        is_needed = lane in job.quotas if job.quotas else seats < job.unfinished
+        is_needed = lane in job.dealt if job.dealt else seats < job.unfinished
         if lane.setbacks and now_s < lane.stage_s:
             board.wake(job, lane.stage_s)
         elif is_needed or job.retrying or lane.attempts:

@@ -7,7 +7,7 @@ urgent work is sent at once, however much other work is queued there.
 from itertools import islice
 
 from pool.core import attempts as moves
-from pool.core import blame, fit, pace
+from pool.core import blame, fit, pace, spreading
 from pool.core.board import Board
 from pool.core.commands import PrepareJob
 from pool.core.model import Job, Lane, Node
@@ -64,8 +64,8 @@ def _fill(board: Board, lane: Lane, seats_only: bool) -> None:
         limit = limit_of(board, lane, share, pace_s)
         if seats_only or lane.robbed:
             limit = min(limit, fit.seats(lane))
-        if job.quotas:
-            limit = min(limit, job.quotas.get(lane, 0))
+        if job.dealt:
+            limit = min(limit, held + spreading.bring_forward(lane))
         # Refills wait until they are worth a message.
         if limit > held and 2 * (limit - held) >= limit - lane.workers:
             fragments = _take(board, lane, limit - held)

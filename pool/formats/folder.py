@@ -41,7 +41,7 @@ def publish_files(
     prefixes = _prefixes(how)
     spare = how.folder / "kept"
     with Publisher(output, ledger, spare, how.force or not how.output) as publisher:
-        publisher.may_lend = not how.cached and how.gives != "stdout"
+        publisher.may_lend = not (how.cached or how.allow_partial or printed)
         folds_case = tree.folds_case(publisher.folder)
         for group in range(len(prefixes)):
             tree.refuse_collisions(tree.place(results(group), layout, printed), folds_case)

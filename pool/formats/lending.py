@@ -1,9 +1,12 @@
-"""Publishing a large result with no copy, as a second name for the job's own file.
+"""Publishing a large result with no copy, by moving the job's own file into place.
 
-The user may then edit it, so a receipt beside it keeps its mark, for a job that is fused again.
+The part gets a second name, then a receipt that says where it is going and with what mark, then
+loses its own name. A job that is fused again copies it back, if the user has left it as it was.
 """
 
+import json
 import os
+import shutil
 import stat
 import sys
 from contextlib import suppress
@@ -13,35 +16,45 @@ from pool.formats.marks import mark_of
 
 
 def lend(part: Path, place: str) -> bool:
-    """Put `part` in place of an empty new file, if it can pass for that and was never lent."""
-    link = f"{place}-lent"
+    """Put `part` in place of an empty new file, if it can pass for that."""
+    link = Path(f"{place}-lent")
     with suppress(OSError):
         mode = stat.S_IMODE(os.stat(place).st_mode)
         if sys.platform == "linux" and _access(part) == _access(place):
-            Path(link).unlink(missing_ok=True)
+            link.unlink(missing_ok=True)
             os.link(part, link)
             try:
-                _receipt(part).touch(exist_ok=False)
-                os.chmod(link, mode)
-                os.utime(link)
-                os.replace(link, place)
+                link.chmod(mode)
+                link.touch()
+                link.replace(place)
                 return True
             finally:
-                Path(link).unlink(missing_ok=True)
+                link.unlink(missing_ok=True)
     return False
 
 
-def vouch_for(part: Path, mark: str) -> None:
+def write_receipt(part: Path, published: str, mark: str) -> None:
     """Before the user can see it."""
-    _receipt(part).write_text(mark)
+    _receipt(part).write_text(json.dumps([published, mark]))
 
 
-def is_untouched(part: Path) -> bool:
-    try:
-        mark = _receipt(part).read_text()
-    except FileNotFoundError:
-        return True
-    return mark == mark_of(part, part.stat())
+def take_back(part: Path) -> None:
+    """Afterwards the part is the job's alone and as it was made, or else it is missing."""
+    receipt, copy = _receipt(part), part.with_name(f"{part.name}.copy")
+    if not receipt.exists():
+        return
+    # A receipt that was cut short is of a part that never left.
+    with suppress(ValueError):
+        published, mark = json.loads(receipt.read_text())
+        source = part if part.exists() else published
+        if os.path.isfile(source) and os.access(source, os.R_OK):
+            shutil.copyfile(source, copy)
+            if mark_of(copy, copy.stat()) == mark:
+                copy.replace(part)
+                receipt.unlink()
+                return
+            copy.unlink()
+        part.unlink(missing_ok=True)
 
 
 def _receipt(part: Path) -> Path:

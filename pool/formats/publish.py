@@ -29,6 +29,8 @@ class Staged(NamedTuple):
     temporary: str
     mark: str
     source: str
+    lent: Path | None = None
+    """The job's own file, if `temporary` is a second name for it."""
 
 
 def objection(mark: str, entry: Entry | None) -> str | None:
@@ -73,7 +75,7 @@ class Publisher:
         """The names it left alone, and why."""
         self.count = 0
         self.may_lend = False
-        """Large contents are the job's own, and no cache will need them unchanged."""
+        """Large contents are the job's own, and it is not expected to need them again."""
         self.on_replace: Callable[[Staged, Entry], None] = lambda staged, entry: None
         self._published, self._spare, self._force = published, spare, force
         self._prefix = os.path.join(self.folder, "")
@@ -115,11 +117,12 @@ class Publisher:
             return
         temporary = f"{self._prefix}{parent}{slash}{self._temporary}{len(self._staged)}"
         lent = self._write(temporary, content, executable)
-        self._staged.append(Staged(name, temporary, "", source))
+        self._staged.append(Staged(name, temporary, "", source, lent))
         if isinstance(content, bytes) and len(content) <= HASHED_BYTES:
             self._staged[-1] = Staged(name, temporary, digest(content), source)
         else:
-            self._marking[len(self._staged) - 1] = self._markers.submit(_mark, temporary, lent)
+            marking = self._markers.submit(mark_of, temporary, os.stat(temporary))
+            self._marking[len(self._staged) - 1] = marking
         if durable:
             with open(temporary, "rb") as file:
                 os.fsync(file.fileno())
@@ -164,10 +167,15 @@ class Publisher:
             if earlier is None:
                 os.unlink(staged.temporary)
             else:
-                moves.append((staged.temporary, Entry(path, staged.mark, earlier, staged.source)))
+                moves.append((staged, Entry(path, staged.mark, earlier, staged.source)))
         self._published.save(entry for _, entry in moves)
-        for temporary, entry in moves:
-            os.replace(temporary, entry.path)
+        for staged, entry in moves:
+            if staged.lent:
+                lending.write_receipt(staged.lent, entry.path, entry.mark)
+            os.replace(staged.temporary, entry.path)
+            if staged.lent:
+                # Now, because losing a name later would make the file look changed.
+                staged.lent.unlink()
         self._staged.clear()
         # From here on, going back to the earlier content is an edit like any other.
         replaced = [entry for _, entry in moves if entry.earlier_mark not in ("", entry.mark)]
@@ -200,10 +208,3 @@ class Publisher:
         if not name.endswith("/"):
             (self._spare / name).parent.mkdir(parents=True, exist_ok=True)
             write_file(self._spare / name, content, executable)
-
-
-def _mark(path: str, lent: Path | None) -> str:
-    mark = mark_of(path, os.stat(path))
-    if lent:
-        lending.vouch_for(lent, mark)
-    return mark

@@ -22,8 +22,9 @@ from pool.transport.link import Access, LinkError
 from pool.transport.login import new_marker
 from pool.transport.master import Master
 
+_STALL_S = 300
 # In place, a partial file survives even a power cut, and is the basis of the next try.
-_OPTIONS = ("--inplace", "--ignore-times", "--chmod=u+rw", "--blocking-io", "--timeout=300")
+_OPTIONS = ("--inplace", "--ignore-times", "--chmod=u+rw", "--blocking-io", f"--timeout={_STALL_S}")
 _TRANSFERS_AT_ONCE = 4
 _DISK_FULL = "No space left on device|quota exceeded|File too large"
 # Drops whatever rc files print before the marker.
@@ -84,8 +85,10 @@ class Rsync:
             async with self._session():
                 route, ssh = await self._master.ssh()
                 fed = ["/bin/sh", "-c", 'exec "$@" <"$0"', str(source), *ssh, shell.join(remote)]
-                status, said = await self._call(fed, route.env)
-        if status:
+                status, said = await self._call_briefly(fed, route.env)
+        if status is None:
+            await self.push({name: source}, folder)
+        elif status:
             raise self._failure(said, f"{source.name} did not arrive whole (status {status}).")
 
     async def pull(self, folder: str, sizes: Mapping[str, int], into: Path) -> None:
@@ -125,7 +128,9 @@ class Rsync:
         script = f'"$@" | {_PAST_MARKER.format(marker=marker)} >"$0"'
         async with self._session():
             route, ssh = await self._master.ssh()
-            await self._call(["/bin/sh", "-c", script, str(target), *ssh, remote], route.env)
+            await self._call_briefly(
+                ["/bin/sh", "-c", script, str(target), *ssh, remote], route.env
+            )
         if not (arrived := target.stat().st_size):
             target.unlink()
         return arrived == size
@@ -155,6 +160,15 @@ class Rsync:
             await asyncio.to_thread(shutil.rmtree, here, ignore_errors=True)
         if status:
             raise self._failure(said, f"rsync failed with status {status}.")
+
+    async def _call_briefly(
+        self, pipe: list[str], env: Mapping[str, str]
+    ) -> tuple[int | None, str]:
+        """A pipe cannot tell slow from stuck, so in time it gives way to rsync, which can."""
+        try:
+            return await asyncio.wait_for(self._call(pipe, env), _STALL_S)
+        except asyncio.TimeoutError:
+            return None, ""
 
     async def _call(
         self, command: list[str], env: Mapping[str, str], cwd: Path | None = None

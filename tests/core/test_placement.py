@@ -33,6 +33,7 @@ def test_the_local_node_fills_first_and_a_silent_peer_soon_loses_its_part(rig):
     rig.job(1, 6, spreads=True)
     rig.tell(events.JobPrepared(1, "local"), events.JobPrepared(1, "a"))
     assert [len(rig.on(name)) for name in ("local", "a", "b")] == [2, 2, 0]
+    assert [rig.held[attempt][2] for attempt in rig.on("a")] == [2, 4]
     rig.wait(0.3)
     assert [len(rig.on(name)) for name in ("local", "a", "b")] == [2, 4, 0]
 

@@ -202,6 +202,6 @@ def test_results_of_two_versions_of_a_model_are_never_mixed(pool):
     stopped = pool.run(*job, "0:3", status=75)
     assert "local has another version of the model" in stopped.stderr
     assert not stopped.stdout
-    assert pool.values("resume", "last") == ["new"] * 3
+    pool.run("resume", "last", status=75)
     assert pool.values(*job, "0:4") == ["new"] * 4
     assert cached(pool.json(*job, "0:5")) == 4

@@ -190,4 +190,8 @@ def test_editing_a_large_output_does_not_change_what_the_job_gives(pool):
     assert listing(pool.cwd / "again") == dict.fromkeys("01", bytes(9 << 20))
     assert (pool.cwd / "out/0").read_bytes().startswith(b"mine")
     assert (pool.cwd / "runs").read_text().count("ran") == 2 + (sys.platform == "linux")
-    assert not (pool.cwd / "again/1").samefile(pool.cwd / "out/1")
+    changed_at = (pool.cwd / "again/1").stat().st_ctime_ns
+    pool.run("resume", "last", "--output", "third")
+    pool.run("gc", "--all")
+    assert (pool.cwd / "again/1").stat().st_ctime_ns == changed_at
+    assert listing(pool.cwd / "third") == listing(pool.cwd / "again")

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import resource
 import sys
@@ -9,6 +10,7 @@ from pool.agent.values import encode
 from pool.errors import PoolError, UsageError
 from pool.formats import tree
 from pool.formats.fuse import already_done
+from pool.formats.lending import take_back
 
 
 def shout(piece, data):
@@ -254,21 +256,40 @@ def test_an_edit_that_keeps_a_large_files_size_and_time_is_noticed(desk):
         desk.fuse(results, gives="stdout", output="large")
 
 
-def test_a_large_result_is_not_copied_unless_that_would_show(desk, nightly, tmp_path):
+def test_a_large_result_is_moved_unless_that_would_show(desk, nightly, tmp_path):
     desk.write("in/a")
     parts = {name: tmp_path / name for name in ("plain", "cached", "grouped")}
     for part in parts.values():
         part.write_bytes(b"x" * (9 << 20))
         part.chmod(0o600)
-    nightly(lambda piece, data: {"first": parts["plain"], "second": parts["plain"], "tiny": data})
+    nightly(lambda piece, data: {"plain": parts["plain"], "tiny": data})
     nightly(lambda piece, data: {"cached": parts["cached"]}, cached=True)
     out = desk.cwd / "out"
-    assert (out / "first").samefile(parts["plain"]) == (sys.platform == "linux")
-    assert (out / "first").stat().st_mode == (out / "tiny").stat().st_mode
-    assert (out / "second").stat().st_nlink == (out / "cached").stat().st_nlink == 1
-    assert set(desk.listing("out")) == {"first", "second", "tiny", "cached"}
+    assert parts["plain"].exists() == (sys.platform != "linux")
+    assert parts["cached"].exists()
+    assert (out / "plain").stat().st_mode == (out / "tiny").stat().st_mode
+    assert {path.name: path.stat().st_nlink for path in out.iterdir()} == dict.fromkeys(
+        ("plain", "tiny", "cached"), 1
+    )
     if os.getuid() == 0:
         os.chown(out, 0, 4242)
         out.chmod(0o2775)
         nightly(lambda piece, data: {"grouped": parts["grouped"]})
         assert (out / "grouped").stat().st_gid == 4242
+
+
+@pytest.mark.parametrize("step", ["pool.formats.lending.write_receipt", "pathlib.Path.unlink"])
+def test_a_large_result_survives_a_crash_while_it_is_moved(desk, nightly, monkeypatch, step):
+    desk.write("in/a")
+    data = os.urandom(9 << 20)
+    part = desk.write("part", data)
+
+    def crash(path, *rest, **options):
+        if path == part:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
+        patch.setattr(step, crash)
+        nightly(lambda piece, _: {"large": part})
+    take_back(part)
+    assert (part.read_bytes(), part.stat().st_nlink) == (data, 1)

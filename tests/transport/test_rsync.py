@@ -85,6 +85,17 @@ async def test_a_poured_file_arrives_whole_or_is_an_error(network, rsync, tmp_pa
     assert server.logins == 1
 
 
+async def test_a_pipe_that_stalls_gives_way_to_rsync(network, rsync, tmp_path, there, monkeypatch):
+    monkeypatch.setattr("pool.transport.rsync._STALL_S", 0.5)
+    monkeypatch.setattr("pool.transport.rsync.POURED_BYTES", 1)
+    stall = "case $SSH_ORIGINAL_COMMAND in *rsync*) ;; *) exec sleep 3;; esac"
+    network.serve(ForceCommand=f'{stall}; eval "$SSH_ORIGINAL_COMMAND"')
+    source = make_files(tmp_path / "files", ["big"], MIB)["big"]
+    await rsync.pour(source, "big", str(there))
+    await rsync.pull(str(there), {"big": MIB}, tmp_path / "back")
+    assert contents(tmp_path / "back") == {"big": source.read_bytes()}
+
+
 async def test_the_local_node_needs_no_rsync(network, tmp_path, there):
     network.access.env["PATH"] = ""
     await round_trip(Rsync(Node(name="local"), network.access), tmp_path / "files", there)
