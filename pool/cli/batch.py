@@ -77,6 +77,7 @@ def checked_batch(file: Path, workspace: Workspace) -> tuple[Batch, dict[str, Jo
     from pool.config.batch import Batch
     from pool.config.nodes import load_nodes
     from pool.config.operators import command_operator, load_operator
+    from pool.config.request import check_request
 
     plan, nodes, folder = Batch(file), load_nodes(workspace), file.absolute().parent
     requests: dict[str, JobRequest] = {}
@@ -92,7 +93,7 @@ def checked_batch(file: Path, workspace: Workspace) -> tuple[Batch, dict[str, Jo
             else:
                 request["command"] = step.command or []
                 operator = command_operator(request["command"], bool(step.shell))
-            operator.check_names([*(step.params or ()), *(step.grid or ())], step.files or ())
+            check_request(request, operator, nodes)
         except UsageError as error:
             raise plan.error(name, str(error)) from None
     return plan, requests

@@ -18,4 +18,6 @@ def completion(ctx: click.Context, shell: str) -> None:
 
     script = get_completion_class(shell)
     assert script
+    if shell == "zsh":
+        print("(( $+functions[compdef] )) || { autoload -Uz compinit && compinit }")
     print(script(ctx.find_root().command, {}, "pool", "_POOL_COMPLETE").source())

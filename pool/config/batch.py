@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pool.config.manifest import command_fault
-from pool.config.table import Bytes, Rule, Seconds, Table, Words, key
+from pool.config.table import Memory, Names, Rule, Seconds, Table, Words, key
 from pool.config.tomlfile import TomlFile
 from pool.errors import UsageError, suggest
 
@@ -20,9 +20,11 @@ class _Forgiving(Table):
     def spelled_out(cls, written: Any) -> Any:
         if not isinstance(written, dict):
             return written
-        respelled = {_SYNONYMS.get(k, k.replace("-", "_")): value for k, value in written.items()}
-        if len(respelled) < len(written):
-            raise ValueError("one key is given in two spellings. Keep one.")
+        respelled = {}
+        for typed, value in written.items():
+            if (name := _SYNONYMS.get(typed, typed.replace("-", "_"))) in respelled:
+                raise ValueError(f"`{name}` is given in two spellings. Keep one.")
+            respelled[name] = value
         return respelled
 
 
@@ -47,10 +49,10 @@ class Step(_Forgiving):
     force: bool | None = None
     skip_done: bool | None = None
     allow_partial: bool | None = None
-    on: Words | None = None
+    on: Names | None = None
     cpus: int | None = None
     gpus: float | str | None = None
-    memory: Bytes | None = None
+    memory: Memory | None = None
     priority: int | None = None
     retries: int | None = None
     timeout: Seconds | None = None

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pool.config.params import Param, typed
 from pool.config.remembered import understood
-from pool.config.table import Bytes, Rule, Seconds, Table, Words, key
+from pool.config.table import Memory, Rule, Seconds, Table, Words, key
 from pool.config.tomlfile import TomlFile, text_if_any
 from pool.config.workspace import Workspace
 from pool.errors import UsageError, suggest
@@ -28,6 +28,13 @@ def parse_gpus(value: float | str) -> float | Literal["prefer"]:
     )
 
 
+def _fuser(name: str) -> str:
+    from pool.formats.catalog import check_fuser
+
+    check_fuser(name)
+    return name
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest(Table):
     description: str = ""
@@ -41,11 +48,11 @@ class Manifest(Table):
     outputs: Words = field(default_factory=list)
     split: Literal["files", "records", "lines", "whole", "loop"] | None = None
     chunk: int | None = key(None, ge=1)
-    fuse: str | None = None
+    fuse: Annotated[str, Rule(_fuser, typed=True)] | None = None
     pure: bool | None = None
     cpus: int | None = key(None, ge=1)
     gpus: Annotated[float | Literal["prefer"], Rule(parse_gpus)] | None = None
-    memory_bytes: Bytes | None = key(None, "memory")
+    memory_bytes: Memory | None = key(None, "memory")
     timeout_s: Seconds | None = key(None, "timeout", gt=0)
     retries: int | None = key(None, ge=0)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pool.config.remembered import understood
-from pool.config.table import Bytes, Rule, Seconds, Table, Words, key, validate
+from pool.config.table import Bytes, Memory, Names, Rule, Seconds, Table, Words, key, validate
 from pool.config.tomlfile import TomlFile, text_if_any
 from pool.config.workspace import Workspace
 from pool.errors import UsageError
@@ -78,12 +78,12 @@ class Settings(Table):
     slots: int | None = key(None, ge=0, le=65536)
     root: Line | None = None
     python: Line = "python3"
-    operators: Words | None = None
-    tags: Words = field(default_factory=list)
+    operators: Names | None = None
+    tags: Names = field(default_factory=list)
     env: Annotated[dict[str, str], Rule(_variables, typed=True)] = field(default_factory=dict)
     env_file: Line | None = None
     gpus: int | None = key(None, ge=0, le=1024)
-    memory_bytes: Bytes | None = key(None, "memory")
+    memory_bytes: Memory | None = key(None, "memory")
     nice: int = key(0, ge=0, le=19)
     cache_bytes: Bytes = key(20 << 30, "cache_size")
     price_per_hour: float = key(0.0, ge=0)

@@ -66,7 +66,7 @@ class Param(Table):
             named = str(keys["type"]).lower()
             keys["type"] = _SYNONYMS.get(named, named)
         elif "default" in keys:
-            keys["type"] = _INFERRED.get(type(keys["default"]), "json")
+            keys["type"] = _type_of(keys["default"]) or "json"
         return {"required": "default" not in keys, "path": keys.get("type") == "path", **keys}
 
     def __post_init__(self) -> None:
@@ -98,9 +98,9 @@ class Param(Table):
             return None
         if self.type == "float" and type(value) is int:
             value = float(value)
-        if self.type == "int" and type(value) is float and value.is_integer():
+        if self.type == "int" and isinstance(value, float) and value.is_integer():
             value = int(value)
-        found = _INFERRED.get(type(value))
+        found = _type_of(value)
         if self.type != "json" and found != self.type.replace("path", "string"):
             raise ValueError(f"must be {_EXPECTED[self.type]}, not {value!r:.80}.")
         try:
@@ -134,6 +134,10 @@ class Param(Table):
             if (value := getattr(self, key)) is not None:
                 view[key] = value
         return view
+
+
+def _type_of(value: Any) -> str | None:
+    return next((name for kind, name in _INFERRED.items() if isinstance(value, kind)), None)
 
 
 def json_or_text(text: str) -> Any:

@@ -35,6 +35,18 @@ class Rule:
             raise ValueError(str(error)) from None
 
 
+def _memory(written: Any) -> int:
+    if 0 < (size := parse_size_bytes(written)) < 1 << 20 and str(written).strip().isdecimal():
+        raise ValueError(f'{written} means bytes. Add a unit, as in "{written}G" or "{written}M".')
+    return size
+
+
+def _names(written: Any) -> Any:
+    return [name.strip() for name in written.split(",")] if isinstance(written, str) else written
+
+
+Memory = Annotated[int, Rule(_memory)]
+Names = Annotated[list[str], Rule(_names)]
 Seconds = Annotated[float, Rule(parse_duration_s)]
 Bytes = Annotated[int, Rule(parse_size_bytes)]
 Words = Annotated[list[str], Rule(lambda value: [value] if isinstance(value, str) else value)]
@@ -102,18 +114,28 @@ def _explain(table: type[Table], problems: Sequence[Any], keys: Keys) -> Invalid
     """One problem. An unknown key goes first: it explains a missing one."""
     unknown = [each for each in problems if each["type"] == "unexpected_keyword_argument"]
     problem = (unknown or problems)[0]
-    place = (*keys, *problem["loc"])
+    # For a choice of types, pydantic adds the one that it tried.
+    tried = problem["loc"][-1:] == ("int",) and problem["type"].startswith("int_")
+    place = (*keys, *problem["loc"][: -1 if tried else None])
     *outer, name = [part for part in place if isinstance(part, str)] or [""]
     where = f"[{'.'.join(outer)}]" if outer else "the file"
     if unknown:
         valid = _valid_keys(table, problem["loc"][:-1])
-        return Invalid(place, f"unknown key `{name}` in {where}. {suggest(name, valid, 'keys')}")
+        is_login = name in ("host", "hostname", "user") and "ssh" in valid
+        hint = 'Write ssh = "user@host".' if is_login else suggest(name, valid, "keys")
+        return Invalid(place, f"unknown key `{name}` in {where}. {hint}")
     if problem["type"] == "missing":
         return Invalid(place, f"{where} needs `{name}`.")
     if problem["type"] == "value_error":
         cause = str(problem["ctx"]["error"])
     elif problem["type"] in ("dataclass_type", "dict_type"):
-        cause = "should be a table."
+        cause = "should be a table: keys under a [header] of its own, or { key = value }."
+    elif problem["type"] == "list_type" and isinstance(problem["input"], dict) and not outer:
+        cause = f"should be a list of tables. Start each with [[{name}]]."
+    elif problem["type"] == "list_type":
+        cause = 'should be a list, like ["a", "b"].'
+    elif problem["type"] in ("too_short", "string_too_short"):
+        cause = "should not be empty."
     else:
         cause = f"{problem['msg'].removeprefix('Input ')}."
     return Invalid(place, f"{'.'.join([*outer, name])}: {cause}".removeprefix(": "))

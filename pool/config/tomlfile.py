@@ -2,6 +2,7 @@
 
 import bisect
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,23 @@ def text_if_any(path: Path) -> str:
     return read_text(path) if os.path.lexists(path) else ""
 
 
+class _Spelled(float):
+    """Where text is wanted, 3.10 must not become 3.1."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _number(text: str) -> float:
+    if str(float(text)) == text:
+        return float(text)
+    number = _Spelled(text)
+    number.text = text
+    return number
+
+
 class TomlFile:
     def __init__(self, path: Path, text: str | None = None) -> None:
         import tomli
@@ -37,7 +55,7 @@ class TomlFile:
         self.path = path
         self.text = read_text(path) if text is None else text
         try:
-            self.data = tomli.loads(self.text)
+            self.data = tomli.loads(self.text, parse_float=_number)
         except tomli.TOMLDecodeError as error:
             line = self.text.split("\n")[error.lineno - 1]
             raise UsageError(
@@ -94,6 +112,8 @@ def _syntax_hint(line: str) -> str:
         return "Replace the no-break spaces with ordinary ones."
     if "\r" in line.rstrip("\r"):
         return "Save the file with LF or CRLF line ends."
+    if re.search(r"=\s*(True|False|TRUE|FALSE)\b", line):
+        return "Write true and false in lower case."
     if "\\" in line:
         return "Put text that has backslashes in single quotes."
     return 'In TOML a setting reads key = "text", once per table, under a header like [name].'

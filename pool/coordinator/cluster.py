@@ -157,10 +157,11 @@ class Cluster:
         """None for each node that could run such a job now, else why it could not."""
         await settle(self._fitting(policy), _SURVEY_S)
         misfits = self._driver.scheduler.misfits(policy)
-        return {
-            name: misfit or (self.peers[name].trouble if name in self.peers else None)
-            for name, misfit in misfits.items()
-        }
+        return {name: misfit or self._trouble(name) for name, misfit in misfits.items()}
+
+    def _trouble(self, name: str) -> str | None:
+        trouble = self.peers[name].trouble if name in self.peers else None
+        return trouble and " ".join(trouble.removeprefix(f"{name}: ").split())
 
     def delays(self, policy: JobPolicy) -> list[str]:
         return [delay for peer in self._fitting(policy) if (delay := peer.delay())]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pool.config.nodes import Node
 from pool.config.operators import Operator, command_operator, load_operator, parse_gpus
+from pool.config.request import check_request
 from pool.config.workspace import Workspace
 from pool.coordinator.caller import Caller
 from pool.coordinator.plan import Plan
@@ -16,15 +17,8 @@ from pool.errors import UsageError
 from pool.shapes import JobRequest
 from pool.units import parse_duration_s, parse_size_bytes
 
-SPLITS = ("files", "records", "lines", "whole", "loop")
 MAX_COMBINATIONS = 100_000
 FUSE_SCRIPT = "fuse.py"
-_BOUNDS = {
-    "chunk": (1, 2**53),
-    "cpus": (1, 65_536),
-    "retries": (0, 1000),
-    "priority": (-1_000_000, 1_000_000),
-}
 
 T = TypeVar("T")
 
@@ -41,11 +35,9 @@ def make_plan(
     request: JobRequest, operator: Operator, caller: Caller, nodes: dict[str, Node]
 ) -> Plan:
     """All but what needs the input read: `count`, `code`, `files` and `recipe`."""
-    _check_input(request, operator)
+    check_request(request, operator, nodes)
     groups = _groups(request, operator, caller.cwd)
-    split = _first(request.get("split"), operator.split, otherwise="files")
-    if split not in SPLITS:
-        raise UsageError(f"There is no split `{split}`. Use one of {', '.join(SPLITS)}.")
+    split = request.get("split") or operator.split or "files"
     plan = Plan(
         request={**request, "env": list(request.get("env", {}))},
         cwd=str(caller.cwd),
@@ -76,26 +68,19 @@ def make_plan(
         env_names=list(request.get("env", {})),
         ranged="range" in request or split == "loop",
     )
-    apply_options(plan, request, caller.cwd, nodes)
+    apply_options(plan, request, caller.cwd)
     return plan
 
 
-def apply_options(
-    plan: Plan, options: Mapping[str, Any], cwd: Path, nodes: dict[str, Node]
-) -> None:
-    """The options that override an operator's defaults, at submission or on resuming."""
-    for name, (least, most) in _BOUNDS.items():
-        if not least <= options.get(name, least) <= most:
-            raise UsageError(
-                f"--{name} takes a number from {least} to {most}, not {options[name]}."
-            )
+def apply_options(plan: Plan, options: Mapping[str, Any], cwd: Path) -> None:
+    """Checked options that override an operator's defaults, at submission or on resuming."""
     for name in ("priority", "cpus", "retries", "allow_partial", "force", "fuse"):
         if name in options:
             setattr(plan, name, options[name])
     if plan.allow_partial and plan.split == "loop":
         raise UsageError("--allow-partial cannot leave iterations out of a loop. Drop it.")
     if "on" in options:
-        plan.on = _checked_places(options["on"], nodes)
+        plan.on = options["on"]
     if "gpus" in options:
         plan.gpus = parse_gpus(options["gpus"])
     if "memory" in options:
@@ -138,25 +123,6 @@ def _first(*choices: T | None, otherwise: T) -> T:
     return next((choice for choice in choices if choice is not None), otherwise)
 
 
-def _check_input(request: JobRequest, operator: Operator) -> None:
-    if "range" in request:
-        if request.get("inputs"):
-            raise UsageError("Give --range or --input, not both.")
-        if len(request["range"]) != 2 or not all(abs(end) < 2**62 for end in request["range"]):
-            raise UsageError("--range takes A:B, two integers below 2^62.")
-    if request.get("split") == "loop":
-        extras = [name for name in ("inputs", "range", "grid", "fuse") if request.get(name)]
-        extras += [name for name in ("params", "param_texts", "files") if request.get(name)]
-        if extras or operator.command or len(operator.files) != 1:
-            raise UsageError(
-                "--split loop takes one .py file and runs it as `python FILE` would, with no "
-                "input, parameters, grid or fuser: pool run script.py --split loop"
-            )
-    for name, value in request.get("env", {}).items():
-        if not name or "=" in name or "\0" in name + value:
-            raise UsageError(f"{name!r} cannot be an environment variable. Use --env NAME.")
-
-
 def _groups(request: JobRequest, operator: Operator, cwd: Path) -> list[dict[str, Any]]:
     grid = request.get("grid", {})
     params, texts = request.get("params", {}), request.get("param_texts", {})
@@ -186,16 +152,6 @@ def _groups(request: JobRequest, operator: Operator, cwd: Path) -> list[dict[str
             """make them text: --grid 'v="3.1","3.10"'"""
         )
     return groups
-
-
-def _checked_places(places: list[str], nodes: dict[str, Node]) -> list[str]:
-    known = {*nodes, *(tag for node in nodes.values() for tag in node.tags)}
-    if unknown := [place for place in places if place not in known]:
-        raise UsageError(
-            f"--on {unknown[0]}: no node has that name or tag. "
-            f"There are: {', '.join(sorted(known))}."
-        )
-    return places
 
 
 def _find_fuse_script(plan: Plan, name: str, cwd: Path) -> str:

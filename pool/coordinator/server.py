@@ -116,6 +116,8 @@ class Server:
     def _method(self, request: dict[str, Any]) -> Callable[..., Any]:
         driver, name = self._driver, request["call"]
         caller = Caller(Path(request["caller"]["cwd"]), request["caller"]["env"])
+        if config := caller.env.get("POOL_SSH_CONFIG"):
+            caller.env["POOL_SSH_CONFIG"] = config if config == "none" else str(caller.cwd / config)
         driver.cluster.meet(caller)
         if first := self._on_first_caller:
             self._on_first_caller = None

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pool.config.operators import Operator
+from pool.config.request import check_options
 from pool.coordinator import outputs, preparing
 from pool.coordinator.caller import Caller
 from pool.coordinator.driver import Driver
@@ -53,7 +54,9 @@ class Submission:
         except BaseException:
             self.discard(job)
             raise
-        self._driver.note(f"queued with {self.plan.total} fragments", job=job)
+        self._driver.note(
+            f"queued with {self.plan.total} fragment{'s' * (self.plan.total != 1)}", job=job
+        )
         return self._driver.admit(LiveJob(self._driver, job, self.plan), self._caller, self.env)
 
     @property
@@ -170,7 +173,8 @@ async def resume(driver: Driver, job: int, changes: Amendment, caller: Caller) -
     if missing := [name for name in plan.env_names if name not in caller.env]:
         raise UsageError(f"Job {job} forwards {', '.join(missing)}. Set that, and resume again.")
     nodes = driver.cluster.current_nodes()
-    apply_options(plan, changes, caller.cwd, nodes)
+    check_options(changes, nodes)
+    apply_options(plan, changes, caller.cwd)
     plan.request.update(changes)
 
     def check() -> None:

@@ -1,5 +1,7 @@
 """Why a job waits, and when it should stop waiting."""
 
+from collections.abc import Iterable
+
 from pool.core import fit
 from pool.core.board import Board
 from pool.core.commands import StopJob
@@ -44,7 +46,7 @@ def give_up(board: Board, job: Job, serving: list[Lane]) -> StopJob | None:
 
 
 def _stop(job: Job, stop: StopJob) -> StopJob:
-    lines = [stop.message, *(f"  {line}" for line in _obstacles(job))]
+    lines = [stop.message, *(f"  {line}" for line in _obstacles(job.lanes.values()))]
     return StopJob(stop.job, stop.why, "\n".join(lines))
 
 
@@ -52,7 +54,8 @@ def explain(board: Board, job: Job) -> list[str]:
     """Nothing, while any of it runs."""
     if not job.unfinished or any(load(lane)[0] and lane.in_service for lane in job.lanes.values()):
         return []
-    lines = _obstacles(job)
+    fitting = [lane for lane in job.lanes.values() if lane.misfit is None]
+    lines = _obstacles(fitting or job.lanes.values())
     lines += [f"{name}: waiting for an allocation" for name in _supplied(board, job)]
     if job.retrying:
         lines.append(f"fragments waiting to be retried: {len(job.retrying)}")
@@ -68,11 +71,12 @@ def load(lane: Lane) -> tuple[int, int]:
     return running, held - running
 
 
-def _obstacles(job: Job) -> list[str]:
+def _obstacles(lanes: Iterable[Lane]) -> list[str]:
     """One line for each reason, with the nodes that share it."""
     nodes: dict[str, list[str]] = {}
-    for name, lane in job.lanes.items():
+    for lane in lanes:
         if reason := _obstacle(lane):
+            name = lane.node.name
             nodes.setdefault(reason.removeprefix(f"{name}: "), []).append(name)
     return [f"{_some(names)}: {reason}" for reason, names in nodes.items()]
 

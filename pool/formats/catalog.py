@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from pool.errors import UsageError, suggest
 from pool.formats import concat, npy, parquet, reduce, rows, text, writers
 from pool.formats.deliver import decode_plain, print_values
 from pool.formats.limits import pyarrow
@@ -79,6 +80,11 @@ FUSERS: dict[str, Sequence | Reduction] = {
 LAYOUTS = ("tree", "folders")
 SCRIPT = "fuse.py"
 FUSER_NAMES = (*FUSERS, *LAYOUTS, SCRIPT)
+
+
+def check_fuser(name: str | None) -> None:
+    if name is not None and name not in FUSER_NAMES and not name.endswith(".py"):
+        raise UsageError(f"There is no fuser `{name}`. {suggest(name, FUSER_NAMES, 'fusers')}")
 
 
 def suffix_of(name: str) -> str:

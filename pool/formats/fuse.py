@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from pool.agent.records import GZIP_MAGIC
-from pool.errors import PoolError, UsageError, suggest
+from pool.errors import PoolError, UsageError
 from pool.formats import catalog, grid, script
 from pool.formats.combine import combine, texts_of
 from pool.formats.contents import copy_content, first_bytes
@@ -27,9 +27,7 @@ Results = Callable[[int], Iterator[Result]]
 
 def check(how: Fusing, published: Published) -> None:
     """Refuse now what would otherwise fail after all the work."""
-    if how.mode is not None and how.mode not in catalog.FUSER_NAMES:
-        hint = suggest(how.mode, catalog.FUSER_NAMES, "fusers")
-        raise UsageError(f"unknown --fuse {how.mode}. {hint}")
+    catalog.check_fuser(how.mode)
     if how.mode == catalog.SCRIPT:
         script.find_python(how)
     if how.output is None:

@@ -78,3 +78,29 @@ def test_a_word_in_a_command_list_may_hold_spaces(cli):
     cli.write("batch.toml", f'[[job]]\ncommand = ["{program}"]\noutput = "said.txt"\n')
     cli.run("batch", "batch.toml", "--quiet")
     assert (cli.cwd / "said.txt").read_text() == "hello\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('split = "record"', "no split `record`"),
+        ('fuse = "sum"', "no fuser `sum`"),
+        ('gpus = "yes"', "not a number of GPUs"),
+        ('on = "local, nope"', "--on nope"),
+        ("chunk = 0", "--chunk takes"),
+        ("memory = 8", "8 means bytes"),
+        ("env = 5.5", "should be a list"),
+    ],
+)
+def test_a_later_jobs_bad_option_is_found_at_once(cli, line, words):
+    first = '[[job]]\nname = "a"\ncommand = ["true"]\n'
+    cli.write("late.toml", f'{first}[[job]]\nafter = "a"\ncommand = ["true"]\n{line}\n')
+    said = cli.run("batch", "late.toml", "--dry-run", status=2).stderr
+    assert "late.toml, line " in said
+    assert words in said
+
+
+def test_a_number_among_a_commands_words_stays_as_typed(cli):
+    cli.write("b.toml", '[[job]]\ncommand = ["echo", 3.10, 1e3, 0.5]\noutput = "echoed.txt"\n')
+    cli.run("batch", "b.toml")
+    assert (cli.cwd / "echoed.txt").read_text() == "3.10 1e3 0.5\n"

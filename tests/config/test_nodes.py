@@ -189,3 +189,11 @@ def test_an_unchanged_file_is_not_checked_again_and_a_changed_one_is(workspace):
     assert load() == "4 True\n"
     memory.chmod(0o666)
     assert [load(), load()] == ["4 True\n", "4 False\n"]
+
+
+def test_values_are_read_as_they_were_meant(workspace):
+    workspace.make_private_folders()
+    text = '[nodes.local]\nenv = { V = 3.10 }\ntags = "a, b"\nprice_per_hour = 0.50\n'
+    for _ in ("checked", "remembered"):
+        local = load_nodes(workspace, text)["local"]
+        assert (local.env, local.tags, local.price_per_hour) == ({"V": "3.10"}, ["a", "b"], 0.5)
