@@ -74,7 +74,7 @@ class Sshd:
             except RuntimeError:
                 if not tries_left:
                     raise
-        self._trust(self.port)
+        self.trust(self.port)
 
     def __enter__(self):
         return self
@@ -122,7 +122,7 @@ class Sshd:
         """A new relay to this server. Reach it with `host_block(name, Port=relay.port)`."""
         relay = Relay(self.address, self.port)
         self._relays.append(relay)
-        self._trust(relay.port)
+        self.trust(relay.port)
         return relay
 
     def host_block(self, name, **settings):
@@ -149,7 +149,7 @@ class Sshd:
     def _logged(self, words):
         return self.log.read_text(errors="replace").count(words) if self.log.exists() else 0
 
-    def _trust(self, port):
+    def trust(self, port):
         with self.known_hosts.open("a") as file:
             file.write(f"[{self.address}]:{port} {self._public_key}")
 

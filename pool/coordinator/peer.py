@@ -148,7 +148,7 @@ class Peer:
             try:
                 settings = agent_settings(self._driver, self.node)
                 link = await connect(self.node, settings, self._driver.cluster.access)
-            except LinkError as error:
+            except (LinkError, OSError) as error:
                 self._lost(error)
             else:
                 await self.serve(link)

@@ -45,7 +45,7 @@ async def open_channel(route: Route, host_keys: list[str], command: str) -> Chan
         raise Denied from None
     except (asyncssh.Error, OSError, ValueError):
         return None
-    with contextlib.ExitStack() as unless_started, contextlib.suppress(asyncssh.Error):
+    with contextlib.ExitStack() as unless_started, contextlib.suppress(asyncssh.Error, OSError):
         unless_started.callback(connection.abort)
         asyncio.get_running_loop().call_soon(_acknowledge_at_once, sock)
         stdin, stdout, stderr = await connection.open_session(

@@ -85,7 +85,8 @@ def run_job(on: Rig, name: str, faults: Faults | None, wanted: int) -> str:
             if job.poll() is None and faults.dealt.total() < wanted:
                 faults.deal()
     if job.returncode:
-        sys.exit(f"The {name} job exited with {job.returncode}.")
+        log = (on.root / "data/run/coordinator.log").read_text()
+        sys.exit(f"The {name} job exited with {job.returncode}.\n{log}")
     digest = hashlib.sha256((on.root / "stdout").read_bytes())
     for path in sorted((on.root / "out").rglob("*")):
         digest.update(bytes(path) + (path.read_bytes() if path.is_file() else b""))

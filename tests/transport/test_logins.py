@@ -1,6 +1,9 @@
 import asyncio
+import contextlib
 import shlex
+import struct
 import subprocess
+from socket import SO_LINGER, SOL_SOCKET
 
 import pytest
 
@@ -152,3 +155,38 @@ async def test_a_shared_connection_of_the_users_is_reused(network):
         finally:
             master.terminate()
     assert server.logins == 1
+
+
+async def test_a_reset_at_any_step_of_a_login_is_only_a_failed_login(network):
+    server = network.serve()
+    steps = []
+
+    async def forward(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection(server.address, server.port)
+        # Only the first connection is reset, so that the login can be tried again.
+        left = steps.pop() if steps else -1
+
+        async def pump(source, sink, counts):
+            nonlocal left
+            with contextlib.suppress(OSError):
+                while (data := await source.read(1 << 16)) and (left := left - counts):
+                    sink.write(data)
+            with contextlib.suppress(OSError):
+                linger = struct.pack("ii", 1, 0)
+                writer.get_extra_info("socket").setsockopt(SOL_SOCKET, SO_LINGER, linger)
+            sink.transport.abort()
+            writer.transport.abort()
+
+        await asyncio.gather(pump(reader, far_writer, 1), pump(far_reader, writer, 0))
+
+    async with await asyncio.start_server(forward, server.address, 0) as relay:
+        server.trust(port := relay.sockets[0].getsockname()[1])
+        network.add(server.host_block("m1", Port=port))
+        reached = 0
+        for step in range(1, 13):
+            steps[:] = [step]
+            with contextlib.suppress(LinkError):
+                link, _ = await network.connect()
+                link.close()
+                reached += 1
+    assert reached
