@@ -116,7 +116,8 @@ def main() -> None:
         on.operator("squares", SQUARES)
         (on.root / "book.txt").write_bytes(text(4_000_000))
         on.text_files("texts", 100, 20_000)
-        on.text_files("large", 24, 2_500_000)
+        on.text_files("large", 12, 5_000_000)
+        on.text_files("large/largest", 2, 40_000_000)
         expected = {name: run_job(on, name, None, 0) for name in JOBS}
         faults = Faults(on, args.seed)
         for name in itertools.cycle(JOBS):
