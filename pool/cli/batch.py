@@ -76,8 +76,7 @@ def checked_batch(file: Path, workspace: Workspace) -> tuple[Batch, dict[str, Jo
     """All that can be checked before the first job, so that the last does not fail at dawn."""
     from pool.config.batch import Batch
     from pool.config.nodes import load_nodes
-    from pool.config.operators import command_operator, load_operator
-    from pool.config.request import check_request
+    from pool.config.request import check_request, find_operator
 
     plan, nodes, folder = Batch(file), load_nodes(workspace), file.absolute().parent
     requests: dict[str, JobRequest] = {}
@@ -89,11 +88,9 @@ def checked_batch(file: Path, workspace: Workspace) -> tuple[Batch, dict[str, Jo
             request = requests[name] = request_from(options)
             if step.operator:
                 request["operator"] = step.operator
-                operator = load_operator(step.operator, folder, workspace, nodes)
             else:
                 request["command"] = step.command or []
-                operator = command_operator(request["command"], bool(step.shell))
-            check_request(request, operator, nodes)
+            check_request(request, find_operator(request, folder, workspace, nodes), nodes)
         except UsageError as error:
             raise plan.error(name, str(error)) from None
     return plan, requests

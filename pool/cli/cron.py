@@ -102,17 +102,15 @@ def _parsed(ctx: click.Context, words: list[str]) -> dict[str, Any]:
 
 def _check_job(options: dict[str, Any]) -> list[str]:
     from pool.config.nodes import load_nodes
-    from pool.config.operators import command_operator, load_operator
-    from pool.config.request import check_request
+    from pool.config.request import check_request, find_operator
 
     request, workspace = request_of(options), open_workspace()
     nodes = load_nodes(workspace)
     if "command" in options:
-        operator = command_operator(options["command"], options["shell"])
+        request["command"] = options["command"]
     else:
-        name = options["operator"] or ""
-        operator = load_operator(name, Path.cwd(), workspace, nodes)
-    check_request(request, operator, nodes)
+        request["operator"] = options["operator"] or ""
+    check_request(request, find_operator(request, Path.cwd(), workspace, nodes), nodes)
     if "-" in request.get("inputs", ()):
         raise UsageError("A job under cron has no stdin. Name a file with --input.")
     note_absent(request.get("inputs", ()), Path.cwd())

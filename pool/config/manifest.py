@@ -12,6 +12,8 @@ from pool.config.tomlfile import TomlFile, text_if_any
 from pool.config.workspace import Workspace
 from pool.errors import UsageError, suggest
 
+Split = Literal["files", "records", "lines", "whole", "loop"]
+
 
 def parse_gpus(value: float | str) -> float | Literal["prefer"]:
     if str(value).strip().lower() == "prefer":
@@ -46,7 +48,7 @@ class Manifest(Table):
     by_output: dict[str, dict[str, Any]] = field(default_factory=dict)
     setup_params: Words | None = None
     outputs: Words = field(default_factory=list)
-    split: Literal["files", "records", "lines", "whole", "loop"] | None = None
+    split: Split | None = None
     chunk: int | None = key(None, ge=1)
     fuse: Annotated[str, Rule(_fuser, typed=True)] | None = None
     pure: bool | None = None

@@ -1,16 +1,19 @@
 """The checks of a job's request that read no input, and so can be made long before it runs."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
 
+from pool.config.manifest import Split
 from pool.config.nodes import Node
-from pool.config.operators import Operator, parse_gpus
+from pool.config.operators import Operator, command_operator, load_operator, parse_gpus
+from pool.config.workspace import Workspace
 from pool.errors import UsageError
 from pool.formats.catalog import check_fuser
 from pool.shapes import JobRequest
 from pool.units import parse_duration_s, parse_size_bytes
 
-SPLITS = ("files", "records", "lines", "whole", "loop")
+SPLITS = get_args(Split)
 _BOUNDS = {
     "chunk": (1, 2**53),
     "cpus": (1, 65_536),
@@ -23,6 +26,14 @@ _PARSERS: dict[str, Callable[[Any], object]] = {
     "timeout": parse_duration_s,
     "node_wait": parse_duration_s,
 }
+
+
+def find_operator(
+    request: JobRequest, cwd: Path, workspace: Workspace, nodes: dict[str, Node]
+) -> Operator:
+    if "command" in request:
+        return command_operator(request["command"], request.get("shell", False))
+    return load_operator(request.get("operator", ""), cwd, workspace, nodes)
 
 
 def check_request(request: JobRequest, operator: Operator, nodes: dict[str, Node]) -> None:

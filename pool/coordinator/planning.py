@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pool.config.nodes import Node
-from pool.config.operators import Operator, command_operator, load_operator, parse_gpus
+from pool.config.operators import Operator, parse_gpus
 from pool.config.request import check_request
-from pool.config.workspace import Workspace
 from pool.coordinator.caller import Caller
 from pool.coordinator.plan import Plan
 from pool.errors import UsageError
@@ -21,14 +20,6 @@ MAX_COMBINATIONS = 100_000
 FUSE_SCRIPT = "fuse.py"
 
 T = TypeVar("T")
-
-
-def find_operator(
-    request: JobRequest, cwd: Path, workspace: Workspace, nodes: dict[str, Node]
-) -> Operator:
-    if "command" in request:
-        return command_operator(request["command"], request.get("shell", False))
-    return load_operator(request.get("operator", ""), cwd, workspace, nodes)
 
 
 def make_plan(

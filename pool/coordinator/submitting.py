@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pool.config.operators import Operator
-from pool.config.request import check_options
+from pool.config.request import check_options, find_operator
 from pool.coordinator import outputs, preparing
 from pool.coordinator.caller import Caller
 from pool.coordinator.driver import Driver
 from pool.coordinator.job import LiveJob
 from pool.coordinator.plan import Plan
-from pool.coordinator.planning import apply_options, find_operator, make_plan, shared_paths
+from pool.coordinator.planning import apply_options, make_plan, shared_paths
 from pool.coordinator.recipe import Keys, env_digest, recipe_of
 from pool.errors import PoolError, UsageError
 from pool.formats import fuse

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 Kind = Literal["function", "script", "command"]
 Content = bytes | Path
-"""Small outputs are held in memory and large ones in a file, which fusers only read."""
+"""Small outputs are held in memory and large ones in a file, which fusers never alter."""
 Contents = Callable[[], Iterable[Content]]
 """Outputs that can be gone through more than once."""
 

@@ -117,10 +117,11 @@ class Publisher:
             return
         temporary = f"{self._prefix}{parent}{slash}{self._temporary}{len(self._staged)}"
         lent = self._write(temporary, content, executable)
-        self._staged.append(Staged(name, temporary, "", source, lent))
+        mark = ""
         if isinstance(content, bytes) and len(content) <= HASHED_BYTES:
-            self._staged[-1] = Staged(name, temporary, digest(content), source)
-        else:
+            mark = digest(content)
+        self._staged.append(Staged(name, temporary, mark, source, lent))
+        if not mark:
             marking = self._markers.submit(mark_of, temporary, os.stat(temporary))
             self._marking[len(self._staged) - 1] = marking
         if durable:

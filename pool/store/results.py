@@ -1,7 +1,7 @@
 """The `results` table, which is also the cache: a hit copies the newest row with that key."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pool.store.database import Database
@@ -46,8 +46,10 @@ class Results:
                 (len(results), 0 if node else len(results), job),
             )
 
-    def forget(self, job: int, fragments: Iterable[int]) -> None:
+    def forget(self, job: int, fragments: Sequence[int]) -> None:
         """Drop results whose files are damaged, so that they are computed again."""
+        if not fragments:
+            return
         with self._db.write() as sql:
             sql.executemany(
                 "DELETE FROM results WHERE job = ? AND fragment = ?", [(job, f) for f in fragments]

@@ -82,10 +82,7 @@ class Rsync:
         with self._explaining():
             size = str(source.stat().st_size)
             remote = ["/bin/sh", "-c", _POUR_IN, "pool", f"{folder}/{name}", size]
-            async with self._session():
-                route, ssh = await self._master.ssh()
-                fed = ["/bin/sh", "-c", 'exec "$@" <"$0"', str(source), *ssh, shell.join(remote)]
-                status, said = await self._call_briefly(fed, route.env)
+            status, said = await self._pipe('exec "$@" <"$0"', source, remote)
         if status is None:
             await self.push({name: source}, folder)
         elif status:
@@ -124,13 +121,8 @@ class Rsync:
         if size < POURED_BYTES or os.path.lexists(target):
             return False
         marker = new_marker()
-        remote = shell.join(shell.marked(marker, ["/bin/sh", "-c", _POUR_OUT, "pool", source]))
-        script = f'"$@" | {_PAST_MARKER.format(marker=marker)} >"$0"'
-        async with self._session():
-            route, ssh = await self._master.ssh()
-            await self._call_briefly(
-                ["/bin/sh", "-c", script, str(target), *ssh, remote], route.env
-            )
+        remote = shell.marked(marker, ["/bin/sh", "-c", _POUR_OUT, "pool", source])
+        await self._pipe(f'"$@" | {_PAST_MARKER.format(marker=marker)} >"$0"', target, remote)
         if not (arrived := target.stat().st_size):
             target.unlink()
         return arrived == size
@@ -161,14 +153,18 @@ class Rsync:
         if status:
             raise self._failure(said, f"rsync failed with status {status}.")
 
-    async def _call_briefly(
-        self, pipe: list[str], env: Mapping[str, str]
-    ) -> tuple[int | None, str]:
-        """A pipe cannot tell slow from stuck, so in time it gives way to rsync, which can."""
-        try:
-            return await asyncio.wait_for(self._call(pipe, env), _STALL_S)
-        except asyncio.TimeoutError:
-            return None, ""
+    async def _pipe(self, script: str, file: Path, remote: list[str]) -> tuple[int | None, str]:
+        """Run `script` with `file` as its $0, and as its arguments an ssh that runs `remote`.
+
+        A pipe cannot tell slow from stuck, so in time it gives up, with no status, for rsync.
+        """
+        async with self._session():
+            route, ssh = await self._master.ssh()
+            command = ["/bin/sh", "-c", script, str(file), *ssh, shell.join(remote)]
+            try:
+                return await asyncio.wait_for(self._call(command, route.env), _STALL_S)
+            except asyncio.TimeoutError:
+                return None, ""
 
     async def _call(
         self, command: list[str], env: Mapping[str, str], cwd: Path | None = None
